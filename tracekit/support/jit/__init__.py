@@ -72,14 +72,18 @@ class _Announcer(event.Listener):
 event.register("numba:compile", _Announcer())
 
 
+def _as_argument(kind: Any) -> Any:
+    """Left alone, numba compiles a helper again for each constant argument, and for each width of integer."""
+    return types.int64 if isinstance(kind, types.Integer) and kind.bitwidth < 64 else types.unliteral(kind)
+
+
 def _callee(function: Function, **options: bool) -> Function:
     """A Python function in which jitted callers see the compiled one."""
     plain = interpreted(function)
     if not numba.config.DISABLE_JIT:
         jitted = njit(no_cpython_wrapper=True, pipeline_class=CalleeCompiler, **OPTIONS, **options)(function)
-        # Compiled once for each set of types: left alone, numba compiles again for each constant argument.
         template = jitted.get_call_template
-        jitted.get_call_template = lambda arguments, named: template(tuple(map(types.unliteral, arguments)), named)
+        jitted.get_call_template = lambda arguments, named: template(tuple(map(_as_argument, arguments)), named)
         plain.jitted, plain._numba_type_ = jitted, jitted._numba_type_
     return cast(Function, plain)
 

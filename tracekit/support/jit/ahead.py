@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from tracekit.support.jit.code_cache import can_store
+from tracekit.support.jit.compilers import without_collecting
 from tracekit.support.jit.plain import interpreted
 from tracekit.support.progress import compiling, progress
 
@@ -47,7 +48,7 @@ def is_uncompiled(entry_point: Any) -> bool:
 def compile_ahead(rehearse: Callable[[], object], processes: int) -> None:
     """`rehearse` must stay on the calling thread. What a helper fails to compile is compiled on its first call."""
     compiling()
-    with ExitStack() as stack:
+    with without_collecting(), ExitStack() as stack:
         wanted = min(processes, _MOST_PROCESSES) - 1 if can_store() else 0
         helpers = [helper for _ in range(wanted) if (helper := _start_helper(stack))]
         sizes = {job: _size_of(job[0].py_func, set()) for job in _jobs_of(rehearse)}
@@ -106,6 +107,7 @@ def _start_helper(stack: ExitStack) -> Callable[[Job], None] | None:
     return compile_job
 
 
+@without_collecting()
 def serve() -> None:
     while True:
         module, name, types = pickle.load(sys.stdin.buffer)

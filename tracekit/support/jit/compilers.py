@@ -5,22 +5,74 @@ Here a helper stops at LLVM's intermediate form, and an entry point is optimised
 """
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.itanium_mangler import mangle
+from numba.core.typed_passes import NativeLowering
+from numba.core.types import Function
+
+from tracekit.support.jit.lowering import ShortLowering
+from tracekit.support.jit.sources import short_digest
 
 # These deal with closures, array expressions, `with` and lists of literals, which the package's jitted code lacks.
 _NEEDLESS_PASSES = (
     *("inline_closure_likes", "nopython_rewrites", "with_lifting", "inline_inlinables", "find_literally"),
     *("literal_unroll", "LiteralPropagation", "make_function_op_code_to_jit_function", "Rewrite dynamic raises"),
+    *("ir_processing", "inline_overloads", "annotate_types", "dump_parfor_diagnostics"),
+    "ir_legalization",  # it marks where each variable dies, for the counting of references
 )
+_resolve = Function.get_call_type
+
+
+@cache
+def _resolved(function: Any, context: Any, arguments: tuple[Any, ...]) -> Any:
+    return _resolve(function, context, arguments, {})
+
+
+def _resolve_once(function: Any, context: Any, arguments: Any, named: Any) -> Any:
+    return _resolve(function, context, arguments, named) if named else _resolved(function, context, tuple(arguments))
+
+
+def _short_name(name: str, arguments: Any, *, abi_tags: Any = (), uid: int | None = None) -> str:
+    """numba spells out the arguments' types, which for a record is every field."""
+    return mangle(name, [], abi_tags=[short_digest(repr((arguments, abi_tags)).encode())], uid=uid)
+
+
+@contextmanager
+def _resolving_once() -> Iterator[None]:
+    """numba would search all the forms of `+` again at each one. Its lock keeps other programs' code out meanwhile."""
+    before, Function.get_call_type = Function.get_call_type, _resolve_once
+    try:
+        yield
+    finally:
+        Function.get_call_type = before
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """numba makes millions of objects that stay, and looking through them is a sixth of its time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            if not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()  # these two make them old, unseen
+            gc.enable()
 
 
 class _Library(JITCodeLibrary):
     is_callee = False
+    _linking_libraries: list[Any]
 
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
@@ -31,8 +83,14 @@ class _Library(JITCodeLibrary):
                 function.attributes.add("noinline")
         self.add_llvm_module(llvm.parse_assembly(str(module)))
 
+    def add_linking_library(self, library: Any) -> None:
+        """A caller comes before its helpers, since LLVM links in only what has been called."""
+        library._ensure_finalized()
+        called = [library, *library._linking_libraries] if isinstance(library, _UnfinishedLibrary) else [library]
+        self._linking_libraries = [other for other in self._linking_libraries if other not in called] + called
+
     def _optimize_functions(self, module: Any) -> None:
-        """Just enough to make it short, since each caller links a copy."""
+        """Just enough to make it short, since each use of it is a copy."""
         module.data_layout = self._codegen._data_layout
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
@@ -60,10 +118,8 @@ class _UnfinishedLibrary(_Library):
         self._ensure_finalized()
         return 0
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
+        """Its own helpers are linked only into the entry point."""
         self._finalize_dynamic_globals()
         self._finalized = True
 
@@ -74,17 +130,15 @@ class EntryCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        was_collecting = gc.isenabled()
-        gc.disable()  # numba makes millions of objects that stay, and looking through them is a sixth of its time
-        try:
+        self.state.targetctx.mangler = _short_name
+        with without_collecting(), _resolving_once():
             return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _NEEDLESS_PASSES]
+        needed = [(step, text) for step, text in pipeline.passes if step.name() not in _NEEDLESS_PASSES]
+        pipeline.passes = [(ShortLowering if step is NativeLowering else step, text) for step, text in needed]
+        pipeline.finalize()
         return [pipeline]
 
 
