@@ -14,6 +14,7 @@ import pytest
 import tracekit
 from tracekit.support import jit
 from tracekit.support.jit import vectors
+from tracekit.support.jit.compilers import EntryCompiler
 
 compiled_only = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="the compiler is off")
 
@@ -48,6 +49,48 @@ def test_each_instruction_does_what_its_python_says():
             twin = values.copy()
             assert compiled(a, b, values) == every_instruction(a, b, twin)
             assert (values == twin).all()
+
+
+@jit.inlined
+def _checked(value):
+    if value == 13:
+        raise ValueError("unlucky")
+    return value
+
+
+@jit.routine
+def _twice_checked(value):
+    return 2 * _checked(value)
+
+
+def every_shortcut(nested, a, b):
+    (narrow, (wide, nothing)), share = nested, a / 4
+    wide[-1] = narrow[a & 3]
+    return (
+        *(min(a, b), max(a, b, 3), min(narrow[0], b), max(share, b), min(jit.unsigned(a), jit.unsigned(b))),
+        *(int(share), int(a < b), int(narrow[1]), narrow[-2] in (-7, 300), a not in (1, -2), nothing is None),
+        wide[3],
+    )
+
+
+@compiled_only
+def test_the_quicker_compiler_gives_what_numbas_own_does():
+    quick, usual = numba.njit(pipeline_class=EntryCompiler, **jit.OPTIONS)(every_shortcut), numba.njit(every_shortcut)
+    nested = np.array([-128, 44, -7, 127], np.int8), (np.zeros(4, np.int64), None)
+    for a in range(-6, 7):
+        for b in (-(1 << 40), -2, 0, 5):
+            assert quick(nested, a, b) == usual(nested, a, b)
+    assert quick.nopython_signatures == usual.nopython_signatures
+    with pytest.raises(OverflowError):
+        quick(nested, 1 << 70, 0)
+
+
+@compiled_only
+def test_an_error_passes_up_through_every_helper():
+    twice = numba.njit(pipeline_class=EntryCompiler, **jit.OPTIONS)(lambda value: _twice_checked(value))
+    assert twice(4) == 8
+    with pytest.raises(ValueError, match="unlucky"):
+        twice(13)
 
 
 def references_counted():

@@ -7,7 +7,6 @@ Here a helper stops at LLVM's intermediate form, and an entry point is optimised
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,9 +15,9 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.itanium_mangler import mangle
 from numba.core.typed_passes import NativeLowering
-from numba.core.types import Function
 
 from tracekit.support.jit.lowering import ShortLowering
+from tracekit.support.jit.shortcuts import taking_shortcuts
 from tracekit.support.jit.sources import short_digest
 
 # These deal with closures, array expressions, `with` and lists of literals, which the package's jitted code lacks.
@@ -28,31 +27,11 @@ _NEEDLESS_PASSES = (
     *("ir_processing", "inline_overloads", "annotate_types", "dump_parfor_diagnostics"),
     "ir_legalization",  # it marks where each variable dies, for the counting of references
 )
-_resolve = Function.get_call_type
-
-
-@cache
-def _resolved(function: Any, context: Any, arguments: tuple[Any, ...]) -> Any:
-    return _resolve(function, context, arguments, {})
-
-
-def _resolve_once(function: Any, context: Any, arguments: Any, named: Any) -> Any:
-    return _resolve(function, context, arguments, named) if named else _resolved(function, context, tuple(arguments))
 
 
 def _short_name(name: str, arguments: Any, *, abi_tags: Any = (), uid: int | None = None) -> str:
     """numba spells out the arguments' types, which for a record is every field."""
     return mangle(name, [], abi_tags=[short_digest(repr((arguments, abi_tags)).encode())], uid=uid)
-
-
-@contextmanager
-def _resolving_once() -> Iterator[None]:
-    """numba would search all the forms of `+` again at each one. Its lock keeps other programs' code out meanwhile."""
-    before, Function.get_call_type = Function.get_call_type, _resolve_once
-    try:
-        yield
-    finally:
-        Function.get_call_type = before
 
 
 @contextmanager
@@ -131,7 +110,7 @@ class EntryCompiler(Compiler):
         self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         self.state.targetctx.mangler = _short_name
-        with without_collecting(), _resolving_once():
+        with without_collecting(), taking_shortcuts():
             return super().compile_extra(function)
 
     def define_pipelines(self) -> list[Any]:
