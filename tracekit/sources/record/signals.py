@@ -2,13 +2,14 @@
 
 A wait needs the arrivals that came before it in the recorded run. The ring gives that order, since an arrival is
 recorded before it takes effect, and a wait after it has ended. Only `bar.sync` is recorded beforehand; it names the
-threads that it waits for.
+threads that it waits for. Where more warps use such a barrier than it waits for, as in cuBLAS, chance decides which of
+them meet. That order would hold one block back and not the next, so it is not kept.
 """
 
 import numpy as np
 
 from tracekit.sources.record.entries import Entries
-from tracekit.support.jit import entry_point
+from tracekit.support.jit import count_bits, entry_point
 from tracekit.trace import schema as s
 from tracekit.trace.traits import IS_SIGNAL
 
@@ -42,7 +43,7 @@ class Arrivals:
     def __init__(self, blocks: np.ndarray, cluster_blocks: np.ndarray, block_threads: np.ndarray) -> None:
         self._cluster_blocks, self._cluster_threads = cluster_blocks, cluster_blocks * block_threads
         self._first_clusters = np.append(0, np.cumsum(blocks // cluster_blocks))  # they are numbered through
-        self._barriers, self._exited = _Tally(2), _Tally(1)
+        self._barriers, self._exited = _Tally(3), _Tally(1)
         self.has_waited = np.zeros(len(blocks), bool)  # for each launch
 
     def count(self, entries: Entries) -> None:
@@ -67,12 +68,15 @@ class Arrivals:
 def _count(
     entries: Entries, signals: np.ndarray, barriers: np.ndarray, tallies: np.ndarray, has_waited: np.ndarray
 ) -> None:
-    """A barrier's tally is its arrivals so far and, for a block's barrier, the number at which it will next open."""
+    """A barrier's tally is its arrivals so far. A block's barrier also has the number at which it will next open, and
+    a bit for each warp that has waited there."""
     for position in range(len(signals)):
         row, barrier = signals[position], barriers[position]
         warps, arrived, goal = entries.arrivals[row], tallies[barrier, 0], tallies[barrier, 1]
         if entries.op[row] == s.WAIT:
-            entries.arrivals[row] = arrived if warps == s.NULL else goal
+            tallies[barrier, 2] |= 1 << entries.warp[row]
+            is_by_chance = count_bits(tallies[barrier, 2]) > warps
+            entries.arrivals[row] = arrived if warps == s.NULL else 0 if is_by_chance else goal
             has_waited[entries.launch[row]] = True
             continue
         if warps != s.NULL and goal <= arrived:
