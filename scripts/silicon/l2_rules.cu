@@ -3,7 +3,7 @@
 
 #include "probe.cuh"
 
-constexpr int ALL = -1, COPY = 100, UPDATE = 101, IDLE = 102, RANDOM = 103;
+constexpr int ALL = -1, COPY = 100, UPDATE = 101, IDLE = 102, RANDOM = 103, BULK_STORE = 104;
 
 struct Phase {
   int op, sm;
@@ -36,6 +36,16 @@ template <int OP> __device__ unsigned walk(const Phase &phase, char *data, long 
   return sum;
 }
 
+// Each warp sends pieces of 1 KiB from shared memory.
+__device__ void store_in_bulk(const Phase &phase, char *data, long begin, long end) {
+  extern __shared__ __align__(128) char piece[];
+  if (threadIdx.x % 32) return;
+  for (long line = begin + threadIdx.x / 32 * 8; line < end; line += 256)
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%2], %1;"
+                 "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(data + 128 * (phase.first_line + line)),
+                 "r"((unsigned)min(end - line, 8L) * 128), "r"((unsigned)__cvta_generic_to_shared(piece)) : "memory");
+}
+
 __global__ void __launch_bounds__(1024) probe(const __grid_constant__ Script script, char *data, unsigned *arrived) {
   unsigned sum = 0;
   for (int index = 0; index < script.count; index++) {
@@ -46,6 +56,7 @@ __global__ void __launch_bounds__(1024) probe(const __grid_constant__ Script scr
 #define WALK(OP) case OP: sum += walk<OP>(phase, data, begin, end, index); break;
         WALK(LOAD) WALK(LOAD_CG) WALK(LOAD_NC) WALK(LOAD_CS) WALK(LOAD_NO_ALLOCATE) WALK(LOAD_128B) WALK(LOAD_256B)
         WALK(STORE) WALK(STORE_CG) WALK(STORE_CS) WALK(REDUCE) WALK(COPY) WALK(UPDATE) WALK(RANDOM)
+        case BULK_STORE: store_in_bulk(phase, data, begin, end); break;
         case IDLE: wait_cycles(phase.lines);
       }
     if (sum == 0x12345678) data[0] = 1;
@@ -57,7 +68,7 @@ char *data;
 unsigned *arrived;
 
 void launch(std::vector<Phase> phases) {
-  const char *mixed[] = {"copy", "update", "idle", "random"};
+  const char *mixed[] = {"copy", "update", "idle", "random", "bulk_store"};
   Script script = {{}, (int)phases.size()};
   std::copy(phases.begin(), phases.end(), script.phases);
   printf("case");
@@ -126,7 +137,24 @@ void capacity() {
   for (int mib : {8, 16, 32}) launch({{STORE, ALL, lines_in(mib)}, {IDLE, ALL, 400000}});
 }
 
+// Does a stream push out 8 MiB that were used before it? The last phase's misses tell.
+void replacement() {
+  const long HOT = lines_in(8), AT = lines_in(192);
+  const Phase read = {LOAD_CG, ALL, HOT, ~0u, AT}, by_others = {LOAD_CG, ALL, HOT, ~0u, AT, 37};
+  for (int mib : {16, 24, 28, 32, 36, 40, 48, 64, 96}) {
+    for (int op : {(int)LOAD_CG, (int)STORE}) {
+      const Phase stream = {op, ALL, lines_in(mib)};
+      launch({read, stream, read});
+      launch({read, read, read, stream, read});
+      launch({read, by_others, stream, read});
+      launch({{STORE, ALL, HOT, ~0u, AT}, stream, read});
+    }
+    for (int op : {BULK_STORE, (int)STORE_CS, (int)LOAD_CS}) launch({read, {op, ALL, lines_in(mib)}, read});
+  }
+}
+
 int main(int count, char **arguments) {
   data = zeros(256 * MIB), arrived = zeros<unsigned>(1);
-  count > 1 && std::string(arguments[1]) == "capacity" ? capacity() : rules();
+  const std::string question = count > 1 ? arguments[1] : "";
+  question == "capacity" ? capacity() : question == "replacement" ? replacement() : rules();
 }

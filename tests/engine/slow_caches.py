@@ -162,6 +162,7 @@ class PendingRead:
     carried: int = 1
     source: str = "near"
     time: int = 0
+    queued: int = 0
 
 
 def cycles_apart(time, other):
@@ -251,7 +252,7 @@ class Chip:
             return False
         if spec.merge_hit_percent is None:
             window = spec.merge_hit_cycles if earlier.source == "near" else spec.merge_miss_cycles
-            return cycles_apart(time, earlier.time) <= window
+            return cycles_apart(time, earlier.time) <= window + earlier.queued
         earlier.seen += 1
         seeded = mix(earlier.access ^ self.gpu.schedule.seed << 32)
         draw = pick(mix(seeded ^ earlier.seen % 256 << 8 ^ earlier.gpc), 10_000)
@@ -309,6 +310,7 @@ class Chip:
             sums["hottest"] = max(sums["hottest"], line["sectors"])
             sums[source] += kind == "read"
             earlier.carried, earlier.time = 1, time
+            earlier.queued = int(line["sectors"] * self.gpu.sustained.line_cycles)
             earlier.source = source if spec.merge_hit_percent is None else found_in
         sums["hottest_atomics"] = max(atomics.values(), default=0)
         return sums

@@ -112,7 +112,7 @@ class Block:
     backwards: bool
     cluster: tuple
     sharers: int
-    born: float = 0
+    lag: float = 0
     age: int = 0
     waiting: set = field(default_factory=set)
     in_step: bool = True
@@ -128,7 +128,8 @@ class SlowGpu:
         self.gpcs = min(gpu.sm.clusters, -(-gpu.sm.count // gpu.sm.per_tpc))
         self.running, self.first_wave, self.this_pass, self.open_stores = [], [], [], []
         self.clock, self.arrived, self.programs = SlowClock(gpu), Counter(), []
-        self.worked, self.last_packets, self.cluster_gpc = Counter(), Counter(), -1  # the first two by SM
+        self.worked, self.stored, self.last_packets = Counter(), Counter(), Counter()  # by SM; two of them in a round
+        self.cluster_gpc = -1
 
     def gpc(self, sm):
         return sm // self.gpu.sm.per_tpc % self.gpcs
@@ -222,7 +223,7 @@ class SlowGpu:
         backwards, share = self.gpu.schedule.shuffle and seed >> 63, Fraction(1, program.blocks_per_sm)
         sharers = min(-(-len(program.blocks) // self.gpu.sm.count), program.blocks_per_sm)
         cluster = launch, number // program.cluster
-        self.running.append(Block(launch, number, sm, slot, share, turns, backwards, cluster, sharers, self.worked[sm]))
+        self.running.append(Block(launch, number, sm, slot, share, turns, backwards, cluster, sharers))
         self.placed[launch, number] = sm
         return True
 
@@ -237,17 +238,18 @@ class SlowGpu:
 
     def one_round(self):
         requests, taken, jumps, arrived = defaultdict(list), [], 0, self.arrived.copy()
-        worked = self.worked.copy()
+        worked, stored, self.worked, self.stored = self.worked, self.stored, Counter(), Counter()
         for block in self.running:
             if block.in_step:
                 self.clock.open_barrier(block) if block.age else self.start_clock(block)
         for block in sorted(self.running, key=lambda block: self.gpc(block.sm)):
             own, sm = requests[self.gpc(block.sm)], block.sm
             first, seed = len(own), mix(block.number ^ self.gpu.schedule.seed << 32)
-            if not block.age and self.worked[sm] == worked[sm]:
+            if not block.age and not self.worked[sm]:
                 self.last_packets[sm] = 0
-            others = (worked[sm] - block.born) * (block.sharers - 1) / block.sharers
-            lag = others * pick(seed, 65536) / 65536 * self.gpu.l2.merge_drift_percent / 100
+            if block.age:
+                others = worked[sm] * (block.sharers - 1) / block.sharers + stored[sm] * (self.gpu.sm.count - 1)
+                block.lag += others * pick(seed, 65536) / 65536 * self.gpu.l2.merge_drift_percent / 100
             crowd, draw = len(block.turns) * (block.sharers - 1) * self.gpu.sm.count, mix(seed + block.age)
             self.open_stores = []
             for warp, turns in sorted(enumerate(block.turns), reverse=block.backwards):
@@ -255,9 +257,10 @@ class SlowGpu:
                 head = turns[0][0][1] if turns and warp not in block.waiting else None
                 if head and (head.op != "wait" or arrived[block.cluster, head.addresses[0]] >= head.arrivals):
                     queued = crossbar_cycles(self.gpu, self.last_packets[sm]) * crowd * pick(draw, 65536) / 65536
-                    taken.append(self.take_turn(block, warp, own, int(lag + queued) // 32 % 256))
+                    taken.append(self.take_turn(block, warp, own, int(block.lag + queued) // 32 % 256))
                     self.last_packets[sm], draw = taken[-1].work["packets"], mix(draw)
                     self.worked[sm] += max(sm_demands(self.gpu, taken[-1].work).values())
+                    self.stored[sm] += crossbar_cycles(self.gpu, taken[-1].work["packets"] - taken[-1].work["reads"])
             pages = [min(sectors) // 128 for _, sectors, *_ in own[first:]]
             jumps += sum(page != before for before, page in zip([None, *pages], pages, strict=False))
             block.in_step = all(warp in block.waiting or not turns for warp, turns in enumerate(block.turns))

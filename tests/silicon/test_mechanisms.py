@@ -35,6 +35,24 @@ def test_eight_reads_of_a_line_in_one_gpc_make_two_lookups(run):
     assert (apart["l2_read_sectors"], apart["merged_read_sectors"]) == (32, 0)
 
 
+@pytest.mark.parametrize(
+    ("stores", "settings", "lookups"),
+    [(0, {}, 2), (2000, {}, 3), (2000, {"l2.merge_drift_percent": 0}, 2), (2000, {"sustained.line_cycles": 1000}, 2)],
+)
+def test_stores_put_blocks_out_of_step_unless_a_line_is_slow_to_answer(tmp_path, stores, settings, lookups):
+    """Two blocks on SMs of their own read a line, store their own, and read it again."""
+    kernel = tracekit.Kernel("persistent", grid=2, block=32)
+    data = kernel.buffer("data", 1 << 18)
+    kernel.load(data[kernel.lane], cache="bypass_l1")
+    for step in kernel.loop(0, stores):
+        kernel.store(data[(1 + 2 * step + kernel.block.x) * 32 + kernel.lane])
+    kernel.barrier()
+    kernel.load(data[kernel.lane], cache="bypass_l1")
+    kernel.save(path := tmp_path / "t.parquet")
+    one_gpc = {"sm.count": 16, "sm.clusters": 1, "schedule.stray_sms": 0, "l2.partitions": 1, "l2.slices": 2}
+    assert tracekit.analyze(path, "h100", one_gpc | settings).by("kernel")["l2_read_sectors"].item() == 4 * lookups
+
+
 def test_reads_merge_neither_across_gpcs_nor_across_rounds(run):
     always = {"l2.merge_hit_percent": 100}
     assert run([Step("load", line(0), block=b) for b in range(2)], TWO_SIDES | always)[0]["l2_read_sectors"] == 8

@@ -59,6 +59,8 @@ class ChipEpoch(NamedTuple):
     rounds: int
     outputs: Outputs
     steps: np.ndarray  # those between launches that are due in it
+    first_accounts: np.ndarray  # see `Outputs`
+    finished_before: tuple[int, int]  # the launch and number of the first block that outlasts it
 
 
 class Served(NamedTuple):
@@ -112,7 +114,7 @@ class Chip:
 
     def run(self, epoch: ChipEpoch, group: int, groups: int) -> Served:
         outputs = epoch.outputs
-        first_accounts, gpcs = outputs.first_accounts(), len(outputs.progress)
+        first_accounts, gpcs = epoch.first_accounts, len(outputs.progress)
         first_slice, end_slice = (edge * self.slicing.slices // groups for edge in (group, group + 1))
         partitions, slices = (int(self.geometry[0]["copies"]), end_slice - first_slice) if self._by_slice else (1, 1)
         counts = np.zeros((first_accounts[-1] + len(epoch.steps), partitions, slices, len(c.SLICE_COUNTERS)), np.int64)
@@ -237,7 +239,7 @@ def _serve_queue(l2: L2, steering: Steering | None, requests: np.ndarray, work: 
                 if request.direction == READ and request.role != PREFETCH:
                     note_source(sums, source)
                     if may_merge:
-                        merging.note_source(machine, earlier, found_in, source)
+                        merging.note_source(machine, earlier, found_in, source, sectors)
         if steering is not None:
             counts.home[c.L2_POLICY.prefetch_traffic] += progress.dram_reads if request.is_by_policy else 0
             progress.is_prefetching = asks and ask_for_prefetch(l2, request, was_held, work.prefetch[0], counts.first)

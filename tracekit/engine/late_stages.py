@@ -27,7 +27,6 @@ class _InFlight(NamedTuple):
     slices: list[Task]
     mmu: Task
     clock: Task
-    finished_before: tuple[int, int]
 
     @property
     def is_done(self) -> bool:
@@ -42,7 +41,7 @@ class LateStages:
         self._most_in_flight = 0 if pool.threads == 1 else _EPOCHS_IN_FLIGHT + (pool.threads > FEW_THREADS)
         self.spare_outputs: list[Outputs] = []
 
-    def start(self, epoch: ChipEpoch, finished_before: tuple[int, int], is_reading: bool) -> None:
+    def start(self, epoch: ChipEpoch, is_reading: bool) -> None:
         pool, outputs, groups = self._pool, epoch.outputs, self._groups_for(epoch, is_reading)
         last = list(self._in_flight)[-1:]
         earlier = [task for other in last for task in other.slices]
@@ -54,7 +53,7 @@ class LateStages:
         ]
         mmu = pool.submit(SERIAL, self._mmu.run, outputs, epoch.steps, after=[other.mmu for other in last])
         clock = pool.submit(SERIAL, self._time, outputs, slices, after=[*slices, *(other.clock for other in last)])
-        self._in_flight.append(_InFlight(epoch, slices, mmu, clock, finished_before))
+        self._in_flight.append(_InFlight(epoch, slices, mmu, clock))
 
     def _groups_for(self, epoch: ChipEpoch, is_reading: bool) -> int:
         """Few threads have work enough while the trace is being read, unless these stages have fallen behind."""
@@ -77,7 +76,7 @@ class LateStages:
             self.spare_outputs.append(oldest.epoch.outputs)
 
     def _report(self, oldest: _InFlight) -> Report:
-        epoch, slices, mmu, clock, finished_before = oldest
+        epoch, slices, mmu, clock = oldest
         outputs, steps = epoch.outputs, epoch.steps
         served: list[Served] = list(map(self._pool.result, slices))
         chip = np.hstack([sum(part.counts.sum(axis=(1, 2)) for part in served), self._pool.result(mmu)])
@@ -87,7 +86,7 @@ class LateStages:
             tallies=[Tally(keys, np.hstack([in_gpcs, chip[:accounts]]), GPC_COUNTERS + names)],
             copies=[Tally(steps["copy"][is_copy], chip[accounts:][is_copy], names)],
             slices=[self._slice_tally(part, keys) for part in served if self._by_slice],
-            finished_before=finished_before,
+            finished_before=epoch.finished_before,
             tapped=(epoch, served[0].log) if self._tap else None,
             timed=self._pool.result(clock),
         )

@@ -94,26 +94,31 @@ class Planner:
         }
         return {name: size for name, size in needs.items() if len(getattr(self._plan, name)) < size}
 
-    def must_move(self, chunk: Chunk) -> bool:
-        """If not, `add` only appends, and an epoch may go on running beside it."""
-        return bool(self._needs(chunk).keys() & {"blocks", "warps", "signals"})
+    def would_move(self, chunk: Chunk) -> dict[str, int]:
+        """The same for the arrays that an epoch uses. If there are none, it may go on running beside `add`."""
+        return {name: size for name, size in self._needs(chunk).items() if name in ("blocks", "warps", "signals")}
+
+    def make_room(self, needs: dict[str, int]) -> None:
+        for name, size in needs.items():
+            if name == "signals":
+                size -= self._forget_signals()
+            if len(array := getattr(self._plan, name)) < 2 * size:
+                self._plan = self._plan._replace(**{name: grown(array, at_least=2 * size)})
 
     def add(self, chunk: Chunk, position: int) -> None:
         """Place the blocks of a chunk whose cells begin at `position` on the tape."""
-        if "signals" in self._needs(chunk):
-            self._forget_signals()
-        for name, size in self._needs(chunk).items():
-            self._plan = self._plan._replace(**{name: grown(getattr(self._plan, name), at_least=2 * size)})
+        self.make_room(self._needs(chunk))
         self._advance(_Arrivals(chunk.pieces, chunk.marks, position, position + len(chunk.cells), is_last=False))
         self.horizon = int(self._dispatcher.state[0]["now"])
 
-    def _forget_signals(self) -> None:
-        """Those that every warp has passed."""
+    def _forget_signals(self) -> int:
+        """Those that every warp has passed. Returns their number."""
         end = self._progress["signals"]
         passed = self.warps["signal"].min(initial=end)
         self.signals[: end - passed] = self.signals[passed:end]
         self.warps["signal"] -= passed
         self._progress["signals"] -= passed
+        return int(passed)
 
     def finish(self) -> None:
         """No more rows will come. One idle round is left for the copies after the last launch."""

@@ -116,7 +116,10 @@ class _Pipeline:
         while self._shaping:
             chunk = self._pool.result(self._shaping.popleft())
             self._start_reading()
-            if self._running and (all(task.is_done for task in self._running.tasks) or planner.must_move(chunk)):
+            if self._running and (moves := planner.would_move(chunk)):
+                self._end_epoch()
+                planner.make_room(moves)
+            elif self._running and all(task.is_done for task in self._running.tasks):
                 self._end_epoch()
             self._keep(chunk.cells)
             planner.add(chunk, store.end - len(chunk.cells))
@@ -169,8 +172,9 @@ class _Pipeline:
         planner, first, share = self._planner, self._now, self._share_to_run
         self._share_to_run = 0.0
         while self._now < planner.horizon:
-            self._end_epoch()
+            ended = self._finish_gpcs()
             epoch = self._start_epoch(self._epoch_rounds())
+            self._hand_on(ended)  # only now, or its tasks would keep this thread from the GIL
             if self._pool.threads <= FEW_THREADS:
                 self._end_epoch()
             yield from self._late.reports()
@@ -223,9 +227,16 @@ class _Pipeline:
         return new_outputs(count, limits.epoch_rounds, requests, self._setup.request_type)
 
     def _end_epoch(self) -> None:
-        """Wait for the GPCs, if they are running, and hand their epoch on."""
+        self._hand_on(self._finish_gpcs())
+
+    def _hand_on(self, epoch: ChipEpoch | None) -> None:
+        if epoch:
+            self._late.start(epoch, is_reading=bool(self._shaping))
+
+    def _finish_gpcs(self) -> ChipEpoch | None:
+        """Wait for them, if they are running."""
         if not self._running:
-            return
+            return None
         (epoch, outputs, tasks, warps, window_starts), self._running = self._running, None
         while tasks:
             for task in tasks:
@@ -241,5 +252,5 @@ class _Pipeline:
         self._planner.retire(epoch.end_round)
         left = self._planner.blocks
         finished_before = (int(left["launch"][0]), int(left["block"][0])) if len(left) else (NEVER, 0)
-        work = ChipEpoch(epoch.first_round, epoch.end_round - epoch.first_round, outputs, steps)
-        self._late.start(work, finished_before, is_reading=bool(self._shaping))
+        rounds = epoch.end_round - epoch.first_round
+        return ChipEpoch(epoch.first_round, rounds, outputs, steps, outputs.first_accounts(), finished_before)

@@ -94,10 +94,9 @@ class Shaper:
         accounts = _count(level, shaped, np.zeros(1 + len(templates.records), np.int64), ledger)
         most_cells = length + (2 + tape.WORK_CELLS) * count
         out = scratch(most_cells, dense=True), scratch(count, PIECE), scratch(2 * count, waits.MARK)
-        sizes = _write_tape((setup.machine, setup.launches), setup.tapes_pcs(level), shaped, previous, out)
+        *sizes, signals = _write_tape((setup.machine, setup.launches), setup.tapes_pcs(level), shaped, previous, out)
         cells, pieces, marks = (array[:size] for array, size in zip(out, sizes, strict=True))
         tally = Tally(ledger.keys[:accounts], ledger.counts[:accounts], c.SHAPE_COUNTERS)
-        signals = int(np.count_nonzero((marks["kind"] == waits.ARRIVE) | (marks["kind"] == waits.WAIT)))
         bad = _bad_accesses(rows, shaped.located)
         return Chunk(cells, pieces, marks, signals, tally, bad, _top_pcs(rows, pieces), top_address)
 
@@ -121,7 +120,9 @@ class Shaper:
 
 def _top_pcs(rows: Rows, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     launches = pieces["launch"]
-    launches = launches[:1] if len(launches) and launches[0] == launches[-1] else np.unique(launches)
+    if len(launches) and launches[0] == launches[-1]:
+        return launches[:1], rows.pc.max(keepdims=True)
+    launches = np.unique(launches)
     return launches, np.maximum.reduceat(rows.pc, rows.launch.searchsorted(launches.astype(rows.launch.dtype)))
 
 
@@ -213,10 +214,13 @@ def _write_tape(
     shaped: _Shaped,
     previous: Previous,
     out: tuple[np.ndarray, ...],
-) -> tuple[int, int, int]:
-    """Returns how much of each output is used. A row that neither touches a cache nor starts a turn gets no cell."""
+) -> tuple[int, int, int, int]:
+    """Returns how much of each output is used, and the number of signals.
+
+    A row that neither touches a cache nor starts a turn gets no cell.
+    """
     (machines, launches), (rows, templates, located), (cells, pieces, marks) = tables, shaped, out
-    machine, end, piece_count, mark_count = machines[0], 0, 0, 0
+    machine, end, piece_count, mark_count, signals = machines[0], 0, 0, 0, 0
     launch, block, warp, turns, work_at = previous.launch, previous.block, previous.warp, 0, 0
     last, streak = Issued(previous.op, previous.space, previous.pc), previous.streak
     for row in range(unsigned(len(rows.op))):
@@ -250,7 +254,7 @@ def _write_tape(
         elif IS_SIGNAL[this.op]:
             kind, mark = (kinds.WAIT, waits.WAIT) if this.op == s.WAIT else (kinds.ARRIVE, waits.ARRIVE)
             marks[mark_count].address, marks[mark_count].arrivals = rows.address[row], rows.arrivals[row]
-            mark_count, turns = _mark(marks, mark_count, mark, turns), 0
+            mark_count, turns, signals = _mark(marks, mark_count, mark, turns), 0, signals + 1
         instructions = instructions_of(launched, last, this, signed(rows.instructions[row]), awaits)
         if opens_work or kind != kinds.NOTHING:
             flags = (tape.NEW_TURN * new_turn) | (tape.HAS_WORK * opens_work)
@@ -267,4 +271,4 @@ def _write_tape(
         cells[unsigned(work_at)] += first
         cells[unsigned(work_at + 1)] += second
         last = this
-    return end, piece_count, _mark(marks, mark_count, waits.END, turns) if piece_count else 0
+    return end, piece_count, _mark(marks, mark_count, waits.END, turns) if piece_count else 0, signals

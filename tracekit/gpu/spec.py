@@ -153,7 +153,7 @@ class L2(Cache):
     merge_hit_cycles: int = setting(0, "Cycles for which a read that hits can take in another")
     merge_miss_cycles: int = setting(0, "The same, for a read that waits for memory")
     merge_drift_percent: float = setting(
-        0.0, "Most that a block falls behind, as a share of the time that other blocks have had on its SM", high=100
+        0.0, "Most that a block falls behind, as a share of the time for which others hold it up", high=100
     )
     merge_hit_percent: int | None = setting(
         0, "A fixed chance that a read which hits takes in the next; auto to go by the cycles above", high=100

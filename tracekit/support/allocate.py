@@ -5,6 +5,7 @@ of a short analysis.
 """
 
 import mmap
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -54,8 +55,12 @@ def keeping_all() -> Iterator[None]:
         yield
     finally:
         _keepers.discard(token)
+        surplus = []
         for (size, _), spare in [] if _keepers else list(_spare.items()):
-            del spare[_KEPT_OF_A_SIZE // size :]
+            with suppress(IndexError):  # another thread may be taking them
+                surplus += [spare.pop() for _ in range(len(spare) - _KEPT_OF_A_SIZE // size)]
+        if surplus:  # unmapping them can take a tenth as long as the work did
+            threading.Thread(target=surplus.clear, name="tracekit", daemon=True).start()
 
 
 def grown(array: np.ndarray, axis: int = 0, *, at_least: int = 0) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -165,18 +166,25 @@ class TraceFile:
             raise TracekitError(f"{self.where}: {place} are damaged: {cause(error)}") from None
 
     def _check_references(self, rows: Rows, first: int) -> None:
-        low, high = np.searchsorted(self._launch_ends, [first, first + row_count(rows) - 1], "right")
-        ends = np.clip(self._launch_ends[low : high + 1] - first, 0, row_count(rows))
-        found = np.searchsorted(rows.launch, np.arange(low, high + 1, dtype=np.int32), "right")
-        if rows.launch[0] != low or not np.array_equal(ends, found):
+        if not self._has_listed_launches(rows, first):
             raise TracekitError(f"{self.where}: rows from {first} on do not belong to the launches that it lists")
         for name, table in self.tables.referenced().items():
             column = getattr(rows, name)
-            if column.max() >= len(table):
+            if column.base is not self._constant(column.dtype, NULL) and column.max() >= len(table):
                 row = int(column.argmax())
                 raise TracekitError(f"{self.where}: row {first + row}: {name} {column[row]} is not in its table")
         if self.tables.tensor_maps:
             check_copies(rows, self.tables, self.where, first)
+
+    def _has_listed_launches(self, rows: Rows, first: int) -> bool:
+        """The rows are known to be sorted."""
+        low, high = (bisect_right(self._launch_ends, row) for row in (first, first + row_count(rows) - 1))
+        if (rows.launch[0], rows.launch[-1]) != (low, high):
+            return False
+        starts = self._launch_ends[low:high] - first
+        return low == high or np.array_equal(
+            starts, rows.launch.searchsorted(np.arange(low, high, dtype=np.int32), "right")
+        )
 
     def _position(self, found: pa.Schema, field: pa.Field) -> int:
         position = found.get_field_index(field.name)

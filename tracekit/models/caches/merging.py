@@ -16,7 +16,7 @@ from tracekit.trace.traits import READ
 
 PENDING_READ = record_type(
     key=np.int32,  # a hash of its sectors, GPC and round
-    seen=np.uint8,  # reads with this key
+    count=np.uint8,  # steps of time for which the latest is unanswered; under a fixed chance, reads with this key
     carried=np.uint8,  # by the latest that went on, itself included
     source=np.uint8,  # where that one found its data
     time=np.uint8,  # and when it was sent
@@ -84,18 +84,11 @@ def is_mergeable_read(request: Record) -> bool:
 
 
 @inlined
-def _by_time(machine: Record, earlier: Record, request: Record) -> bool:
-    """Whether the two are sent within the time for which the first of them is unanswered."""
-    window = machine.l2_merge_hit_cycles if earlier.source == NEAR else machine.l2_merge_miss_cycles
-    return _cycles_apart(request.time, earlier.time) <= window
-
-
-@inlined
 def _by_chance(machine: Record, earlier: Record, request: Record, gpc_requests: int) -> bool:
     """For a GPU that is given a fixed chance. A miss is always unanswered, unless the GPC's round is crowded."""
-    earlier.seen += 1
+    earlier.count += 1
     seeded = scramble(request.access ^ (machine.schedule_seed << 32))
-    draw = scramble(seeded ^ (signed(earlier.seen) << 8) ^ request.gpc)
+    draw = scramble(seeded ^ (signed(earlier.count) << 8) ^ request.gpc)
     percent = machine.l2_merge_hit_percent if earlier.source == NEAR else 100
     crowding = max(gpc_requests / machine.l2_merge_load, 1.0)
     return below(draw, 10_000) * crowding * crowding < 100 * percent
@@ -106,9 +99,9 @@ def merge_read(machine: Record, earlier: Record, request: Record, now: int, gpc_
     """Whether an earlier read carries this one. If not, it takes that one's place; `note_source` must follow."""
     key = np.int32(scramble(_identity(request) + now) >> 32)
     if earlier.key != key:
-        earlier.key, earlier.seen = key, 0
+        earlier.key, earlier.count = key, 0
     elif earlier.carried < machine.l2_merged_reads and (
-        _by_time(machine, earlier, request)
+        _cycles_apart(request.time, earlier.time) <= earlier.count * TIME_STEP
         if machine.l2_merge_hit_percent < 0
         else _by_chance(machine, earlier, request, gpc_requests)
     ):
@@ -119,9 +112,14 @@ def merge_read(machine: Record, earlier: Record, request: Record, now: int, gpc_
 
 
 @inlined
-def note_source(machine: Record, read: Record, found_in: int, source: int) -> None:
-    """A fixed chance takes a line that is on its way as a hit."""
-    read.source = source if machine.l2_merge_hit_percent < 0 else found_in
+def note_source(machine: Record, read: Record, found_in: int, source: int, line_sectors: int) -> None:
+    """A read also queues behind the round's others of its line. A fixed chance takes a line on its way as a hit."""
+    if machine.l2_merge_hit_percent >= 0:
+        read.source = found_in
+        return
+    cycles = machine.l2_merge_hit_cycles if source == NEAR else machine.l2_merge_miss_cycles
+    cycles += int(line_sectors * machine.sustained_line_cycles)
+    read.source, read.count = source, min(cycles // TIME_STEP, 0xFF)
 
 
 @inlined

@@ -17,7 +17,7 @@ BLOCK = integers(
     "backwards",  # its warps take their turns from the last to the first
     "in_step",  # the latest round that its warps began together: its first, or one after a barrier
     "sharers",  # blocks that an SM holds of its launch, if they are spread evenly
-    "born",  # how long its SM had been busy when it started
+    "lag",  # behind the other SMs' blocks; see `timing/departures.py`
 )
 # Its instructions lie from `cursor` to `end` on the tape. `signal` is the position of its next arrival or wait.
 WARP = record_type(cursor=np.int64, end=np.int64, signal=np.int64, warp=np.int32, at_barrier=np.int32)

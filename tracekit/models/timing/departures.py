@@ -2,7 +2,8 @@
 
 SMs with one block keep in step, because they wait for the same misses. Blocks that share an SM do not, for two
 reasons. Each gets its own share of the SM, so it falls behind as it runs. And its requests queue for the crossbar
-behind any number of the other blocks'.
+behind any number of the other blocks'. Stores put any block out of step, since all SMs compete to send theirs, and
+no miss makes it wait for the others again.
 """
 
 from tracekit.models.caches.requests import TIME_STEP
@@ -21,7 +22,9 @@ DEPARTURES = integers(
     "draw",  # for the turn to come
     "last",  # the crossbar's time for the turn before
     "busy",  # its work in this round
-    "earlier",  # and in all before it
+    "stores",  # the crossbar's time in this round for all but its reads
+    "was_busy",  # these two, of the round before
+    "had_stores",
 )
 
 
@@ -34,14 +37,16 @@ def _share(scrambled: int) -> float:
 def begin_visit(machine: Record, sm: Record, block: Record, now: int) -> None:
     """It may be called again for a visit that was interrupted."""
     if sm.round != now:
-        sm.round, sm.earlier, sm.busy = now, sm.earlier + sm.busy, 0
+        sm.round, sm.was_busy, sm.had_stores, sm.busy, sm.stores = now, sm.busy, sm.stores, 0, 0
     elif sm.slot == block.slot + 1:
         return
-    if block.start == now:
-        block.born, sm.last = sm.earlier, sm.last if sm.busy else 0
     seed = scramble(block.block ^ (machine.schedule_seed << 32))
-    others = (sm.earlier - block.born) * (block.sharers - 1) // block.sharers
-    sm.slot, sm.lag = block.slot + 1, int(others * _share(seed) * machine.l2_merge_drift_percent / 100)
+    if block.start == now:
+        block.lag, sm.last = 0, sm.last if sm.busy else 0
+    else:
+        others = sm.was_busy * (block.sharers - 1) // block.sharers + sm.had_stores * (machine.sm_count - 1)
+        block.lag += int(others * _share(seed) * machine.l2_merge_drift_percent / 100)
+    sm.slot, sm.lag = block.slot + 1, block.lag
     sm.crowd, sm.draw = block.warps * (block.sharers - 1) * machine.sm_count, scramble(seed + now - block.start)
 
 
@@ -54,3 +59,4 @@ def departure(sm: Record) -> int:
 @inlined
 def end_turn(prices: Prices, sm: Record, turn: Record) -> None:
     sm.last, sm.draw, sm.busy = turn.packets * prices.packet, scramble(sm.draw), sm.busy + busy_time(prices, turn)
+    sm.stores += (turn.packets - turn.reads) * prices.packet
