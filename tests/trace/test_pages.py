@@ -58,7 +58,8 @@ def written(table, draw, **options):
 def read(data, count):
     """As lists, in the form of `expected`; None if it is left to Arrow."""
     file = pq.ParquetFile(pa.BufferReader(data))
-    layout = layout_of(file.metadata, file.schema_arrow, {name: position for position, name in enumerate(NAMES)})
+    positions = {name: position for position, name in enumerate(NAMES)}
+    layout = layout_of(file.metadata, file.schema_arrow, positions, len(data))
     if (columns := read_group(pa.BufferReader(data), file.metadata.row_group(0), layout)) is None:
         return None
     starts, values = columns.pop("shape_starts"), columns.pop("shape_values")

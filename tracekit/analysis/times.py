@@ -58,7 +58,8 @@ class LaunchTimes:
 
     def add(self, report: Report) -> None:
         if report.top_pcs:
-            np.maximum.at(self._top_pcs, *report.top_pcs)
+            launches, pcs = report.top_pcs
+            self._top_pcs[launches] = np.maximum(self._top_pcs[launches], pcs)
         if report.timed:
             launches, firsts = np.unique(report.timed.rounds["launch"], return_index=True)
             self._busy[launches] += np.add.reduceat(_busy(self._setup, report.timed.rounds), firsts, dtype=float)

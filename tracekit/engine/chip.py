@@ -24,7 +24,7 @@ from tracekit.models.policies.steering import Steering, new_steering
 from tracekit.models.scheduling.rounds import INTERLEAVE
 from tracekit.models.sectors import SECTORS
 from tracekit.models.timing import records
-from tracekit.support.allocate import grown, scratch
+from tracekit.support.allocate import grown, scratch, zeros
 from tracekit.support.jit import (
     count_bits,
     entry_point,
@@ -117,7 +117,8 @@ class Chip:
         first_accounts, gpcs = epoch.first_accounts, len(outputs.progress)
         first_slice, end_slice = (edge * self.slicing.slices // groups for edge in (group, group + 1))
         partitions, slices = (int(self.geometry[0]["copies"]), end_slice - first_slice) if self._by_slice else (1, 1)
-        counts = np.zeros((first_accounts[-1] + len(epoch.steps), partitions, slices, len(c.SLICE_COUNTERS)), np.int64)
+        shape = first_accounts[-1] + len(epoch.steps), partitions, slices, len(c.SLICE_COUNTERS)
+        counts = zeros(shape)
         work = Work(
             first_slice=first_slice,
             end_slice=end_slice,
@@ -134,7 +135,7 @@ class Chip:
             round_sizes=np.zeros(gpcs, np.int64),
             pending=self._pending,
             busy_lines=self._busy_lines,
-            sums=np.zeros(epoch.rounds, records.CHIP_ROUND),
+            sums=zeros(epoch.rounds, records.CHIP_ROUND),
             progress=np.zeros(1, _PROGRESS),
             log=np.empty(QUEUE if self._logs_dram else 0, DRAM_ACCESS),
         )

@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.engine.buffers import FINE, NO_BUFFER, NOT_RESIDENT, OUTSIDE, BufferMap
 from tracekit.engine.templates import Templates
 from tracekit.models.machine import integers
-from tracekit.support.allocate import scratch
+from tracekit.support.allocate import scratch, zeros
 from tracekit.support.jit import entry_point, inlined, trailing_zeros, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, expand_lanes
@@ -73,9 +73,8 @@ class Located(NamedTuple):
 def locate_rows(memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray) -> Located:
     count = len(rows.op)
     checked = count if memory.complete or memory.buffers["sparse"].any() else 0
-    located = Located(np.full(count, NO_BUFFER, np.int32), np.zeros(checked, np.int8), scratch(checked))
-    if len(memory.by_address) or checked:
-        _locate(memory, rows, templates, lanes, np.empty(len(memory.by_address), _LIVE), located)
+    located = Located(scratch(count, np.int32), zeros(checked, np.int8), scratch(checked))
+    _locate(memory, rows, templates, lanes, np.empty(len(memory.by_address), _LIVE), located)
     return located
 
 
@@ -84,7 +83,9 @@ def _locate(
     memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray, room: np.ndarray, located: Located
 ) -> None:
     (buffers, faults, addresses), launch, live = located, -1, room[:0]
-    for row in range(unsigned(len(rows.op))):
+    for row in range(unsigned(len(buffers))):
+        buffers[row] = NO_BUFFER
+    for row in range(unsigned(len(rows.op) if len(room) or len(faults) else 0)):
         if templates.of_row[row] < 0 or rows.space[row] not in (s.GLOBAL, s.TEXTURE):
             continue
         if rows.launch[row] != launch:

@@ -35,7 +35,7 @@ from tracekit.models.scheduling import waits
 from tracekit.models.scheduling.turns import Issued, is_one_instruction, is_overdue, must_wait
 from tracekit.models.sm.paths import path_number
 from tracekit.models.timing.work import instructions_of, is_after_pause, work_of_row
-from tracekit.support.allocate import scratch
+from tracekit.support.allocate import scratch, zeros
 from tracekit.support.errors import TracekitError
 from tracekit.support.jit import count_bits, entry_point, inlined, signed, unsigned
 from tracekit.trace import schema as s
@@ -90,14 +90,14 @@ class Shaper:
         shaped = _Shaped(rows, templates, locate_rows(setup.memory, rows, templates, local.lanes.addresses))
         count = row_count(rows)
         most = min(count, len(setup.launches)) if level == BY_LAUNCH else count
-        ledger = Ledger(scratch((most, KEYS)), scratch((most, len(c.SHAPE_COUNTERS))), np.zeros(RECENT, np.int32))
-        accounts = _count(level, shaped, np.zeros(1 + len(templates.records), np.int64), ledger)
+        ledger = Ledger(scratch((most, KEYS)), scratch((most, len(c.SHAPE_COUNTERS))), zeros(RECENT, np.int32))
+        accounts = _count(level, shaped, zeros(1 + len(templates.records)), ledger)
         most_cells = length + (2 + tape.WORK_CELLS) * count
         out = scratch(most_cells, dense=True), scratch(count, PIECE), scratch(2 * count, waits.MARK)
         *sizes, signals = _write_tape((setup.machine, setup.launches), setup.tapes_pcs(level), shaped, previous, out)
         cells, pieces, marks = (array[:size] for array, size in zip(out, sizes, strict=True))
         tally = Tally(ledger.keys[:accounts], ledger.counts[:accounts], c.SHAPE_COUNTERS)
-        bad = _bad_accesses(rows, shaped.located)
+        bad = _bad_accesses(rows, shaped.located) if tally.counts[:, c.BAD_ACCESSES].any() else np.empty(0, BAD_ACCESS)
         return Chunk(cells, pieces, marks, signals, tally, bad, _top_pcs(rows, pieces), top_address)
 
     def _check_limits(self, rows: Rows, templates: Templates) -> None:
@@ -129,10 +129,9 @@ def _top_pcs(rows: Rows, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _bad_accesses(rows: Rows, located: Located) -> np.ndarray:
     where = np.flatnonzero(located.faults)
     bad = np.empty(len(where), BAD_ACCESS)
-    if len(where):
-        columns = rows._asdict() | {"address": located.addresses, "fault": located.faults}
-        for name in BAD_ACCESS.names or ():
-            bad[name] = columns[name][where]
+    columns = rows._asdict() | {"address": located.addresses, "fault": located.faults}
+    for name in BAD_ACCESS.names or ():
+        bad[name] = columns[name][where]
     return bad
 
 

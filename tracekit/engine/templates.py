@@ -20,7 +20,7 @@ from tracekit.models.access.instruction import (
 )
 from tracekit.models.access.tensor import OUTSIDE, corner_of
 from tracekit.models.machine import Record, integers, record_type
-from tracekit.support.allocate import grown, scratch
+from tracekit.support.allocate import grown, scratch, zeros
 from tracekit.support.hashes import MIXER
 from tracekit.support.jit import (
     entry_point,
@@ -63,7 +63,7 @@ class Templates(NamedTuple):
 
 
 class _Work(NamedTuple):
-    memo: np.ndarray  # [hash of an instruction]: a template
+    memo: np.ndarray  # [hash of an instruction]: a template, plus 1
     scratch: Scratch
     footprint: Footprint
     progress: np.ndarray
@@ -79,8 +79,7 @@ def match_templates(
     """
     count = row_count(rows)
     found = Templates(scratch(count, np.int32), scratch(count, TEMPLATE), scratch(16 * count + 2 * _MOST_CELLS))
-    memo = np.full(1 << _MEMO_BITS, NO_ADDRESSES, np.int32)
-    work = _Work(memo, lanes, footprint, np.zeros(1, _PROGRESS), first_targets)
+    work = _Work(zeros(1 << _MEMO_BITS, np.int32), lanes, footprint, np.zeros(1, _PROGRESS), first_targets)
     # With None for a table, numba leaves its model uncompiled.
     surfaces, boxes = (table if len(table) else None for table in (setup.surfaces, setup.boxes))
     done = work.progress[0]
@@ -120,7 +119,7 @@ def _match(
         phase = address & (period_of(machine, space) - 1)
         key = opcode ^ (offsets << 32) ^ (phase << 52) ^ (stride << 28) ^ (partner << 24) ^ low_product(mask, 3)
         slot = unsigned(shift_right(low_product(key, MIXER), 64 - _MEMO_BITS))
-        known = signed(work.memo[slot])
+        known = work.memo[slot] - 1
         template = found.records[unsigned(max(known, 0))]
         differs = (template.opcode ^ opcode) | (template.mask ^ mask) | (template.stride ^ stride)
         differs |= (template.offsets ^ offsets) | (template.phase ^ phase) | (template.partner ^ partner)
@@ -130,7 +129,7 @@ def _match(
                 return False
             known = done.templates
             if not is_unique:
-                work.memo[slot] = known
+                work.memo[slot] = known + 1
             template = found.records[unsigned(known)]
             template.op, template.space, template.hint, template.width = op, space, hint, width
             template.opcode, template.mask, template.stride, template.offsets = opcode, mask, stride, offsets

@@ -42,6 +42,12 @@ def scratch(shape: int | tuple[int, ...], kind: Any = np.int64, *, dense: bool =
     return array.reshape(shape)
 
 
+def zeros(shape: int | tuple[int, ...], kind: Any = np.int64) -> np.ndarray:
+    """For busy threads. numpy lets go of the GIL to make even a small one, and must then queue for it."""
+    size = int(prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(kind).itemsize
+    return np.frombuffer(bytearray(size), kind).reshape(shape) if size <= _SMALLEST else np.zeros(shape, kind)
+
+
 def _keep(spare: list[mmap.mmap], memory: mmap.mmap) -> None:
     if _keepers or (len(spare) + 1) * len(memory) <= _KEPT_OF_A_SIZE:
         spare.append(memory)

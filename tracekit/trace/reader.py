@@ -196,7 +196,7 @@ class TraceFile:
         described = self._metadata.row_group(group)
         positions = {name: position for name, position in self._positions.items() if name not in skip}
         if (key := frozenset(skip)) not in self._layouts:
-            self._layouts[key] = layout_of(self._metadata, self._found, positions)
+            self._layouts[key] = layout_of(self._metadata, self._found, positions, self._file.size())
         layout = self._layouts[key]
         read = (layout and read_group(self._file, described, layout)) or self._by_arrow(group, list(positions))
         columns: Columns = {"stride": 0, "shape_starts": np.zeros(1, np.int64), "shape_values": np.zeros(0, np.int64)}

@@ -57,10 +57,11 @@ def _put(out: np.ndarray, column: Any, values: np.ndarray, rows: int, levels: tu
 
 
 @entry_point
-def read_columns(data: np.ndarray, pages: np.ndarray, columns: np.ndarray, room: Room) -> bool:
+def read_columns(stored: np.ndarray, unpacked: np.ndarray, pages: np.ndarray, columns: np.ndarray, room: Room) -> bool:
     dictionary = room.dictionary[:0]
     for page in pages:
         column, at, end, rows = columns[page.column], page.start, page.end, page.values
+        data, level_data = unpacked if page.is_compressed else stored, stored
         if page.kind == DICTIONARY:
             dictionary = room.dictionary[:rows]
             for index in range(len(dictionary)):
@@ -75,9 +76,9 @@ def read_columns(data: np.ndarray, pages: np.ndarray, columns: np.ndarray, room:
         present, levels, levels_end = rows, page.stored_start, page.levels_end
         if column.is_optional:
             if page.kind == DATA:
-                levels = at + 4
+                level_data, levels = data, at + 4
                 at = levels_end = levels + (word_at(data, at) & 0xFFFFFFFF)
-            present = count_present(data, levels, levels_end, rows) if at <= end else -1
+            present = count_present(level_data, levels, levels_end, rows) if at <= end else -1
             if present < 0:
                 return False
         values, is_constant, value = room.values[:present], present == 0, column.null
@@ -91,9 +92,9 @@ def read_columns(data: np.ndarray, pages: np.ndarray, columns: np.ndarray, room:
             if present and not _read_values(data, at, page, column.size, dictionary, values):
                 return False
             if column.size == 8:
-                _put(room.wide[column.row], column, room.values, rows, (data, levels, levels_end))
+                _put(room.wide[column.row], column, room.values, rows, (level_data, levels, levels_end))
             else:
-                _put(room.narrow[column.row], column, room.values, rows, (data, levels, levels_end))
+                _put(room.narrow[column.row], column, room.values, rows, (level_data, levels, levels_end))
             column.is_constant = False
         column.done += rows
         if column.done == room.wide.shape[1]:

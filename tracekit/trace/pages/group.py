@@ -1,6 +1,5 @@
 """One row group, from its bytes to an array or a single value for each column."""
 
-import threading
 import zlib
 from collections.abc import Mapping
 from functools import lru_cache
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import zstandard
 
 from tracekit.support.allocate import scratch
 from tracekit.trace.pages.columns import COLUMN, Room, read_columns, read_lists
@@ -20,9 +18,9 @@ _PHYSICAL_SIZES = {"INT32": 4, "INT64": 8, "BYTE_ARRAY": 0}
 _MOST_BYTES = 1 << 31
 _SHORTEST_PAGE = 16  # with its header
 _MOST_NAMES = max(map(len, NAMES.values()))
+_PLAIN_CODES = np.tile(np.arange(_MOST_NAMES), (len(SCHEMA), 1))
 _MOST_PAGES = 1 << 14
-
-_local = threading.local()
+_PADDING_FRAME = pa.compress(bytes(PADDING), "zstd", asbytes=True)
 
 Columns = dict[str, np.ndarray | int]
 
@@ -33,9 +31,10 @@ class Layout(NamedTuple):
     names: tuple[str, ...]
     positions: tuple[int, ...]
     columns: np.ndarray
+    file_bytes: int
 
 
-def layout_of(metadata: Any, found: pa.Schema, positions: Mapping[str, int]) -> Layout | None:
+def layout_of(metadata: Any, found: pa.Schema, positions: Mapping[str, int], file_bytes: int) -> Layout | None:
     """None if other software has changed a type."""
     columns, rows = np.zeros(len(positions), COLUMN), {True: 0, False: 0}
     for column, (name, position) in zip(columns, positions.items(), strict=True):
@@ -46,50 +45,53 @@ def layout_of(metadata: Any, found: pa.Schema, positions: Mapping[str, int]) -> 
         column["size"], column["is_optional"] = size, stored.max_definition_level
         column["null"], column["row"] = 0 if name == "stride" else NULL, rows[size == 8]
         rows[size == 8] += 1
-    return Layout(tuple(positions), tuple(positions.values()), columns)
+    return Layout(tuple(positions), tuple(positions.values()), columns, file_bytes)
 
 
 def read_group(file: Any, group: Any, layout: Layout) -> Columns | None:
     """The columns of `Rows`, from a row group's metadata. None leaves the group to Arrow."""
     if not group.num_rows or not (found := _pages(file, group, layout)):
         return None
-    (data, pages), columns, count = found, layout.columns.copy(), group.num_rows
+    (stored, unpacked, pages), columns, count = found, layout.columns.copy(), group.num_rows
     longest, wide = int(pages["values"].max()), int(np.count_nonzero(columns["size"] == 8))
-    if not 0 < longest <= max(count, len(data)):
+    if not 0 < longest <= max(count, len(stored) + len(unpacked)):
         return None
-    listed = pages[pages["kind"] == DICTIONARY][["column", "start", "end", "values"]]
-    dictionaries = {layout.names[position]: place for position, *place in listed.tolist()}
-    codes = np.tile(np.arange(_MOST_NAMES), (len(columns), 1))
+    listed = pages[pages["kind"] == DICTIONARY][["column", "is_compressed", "start", "end", "values"]]
+    dictionaries = {
+        layout.names[position]: (unpacked if is_compressed else stored, start, end, entries)
+        for position, is_compressed, start, end, entries in listed.tolist()
+    }
+    codes = _PLAIN_CODES[: len(columns)].copy()
     for name in NAMES.keys() & dictionaries.keys():
-        start, end, entries = dictionaries[name]
+        data, start, end, entries = dictionaries[name]
         if (found_codes := _codes(name, data[start:end].tobytes(), entries)) is None:
             return None
         codes[layout.names.index(name), :entries] = found_codes
-    outs = scratch((len(columns) - wide, count), np.int32), scratch((wide, count))
+    outs = scratch((len(columns) - wide, count), np.int32, dense=True), scratch((wide, count), dense=True)
     room = Room._make([*outs, *scratch((2, longest + 1)), codes])
-    if len(dictionaries) < len(listed) or not read_columns(data, pages, columns, room):
+    if len(dictionaries) < len(listed) or not read_columns(stored, unpacked, pages, columns, room):
         return None
     read: Columns = {}
     for name, (size, _, _, row, done, is_constant, value) in zip(layout.names, columns.tolist(), strict=True):
         if done != count:
             return None
         read["shape" if name == "offsets" else name] = value if is_constant else outs[size == 8][row]
-    start, end, entries = dictionaries.get("offsets", (0, 0, 0))
+    data, start, end, entries = dictionaries.get("offsets", (stored, 0, 0, 0))
     starts, offsets = np.zeros(entries + 1, np.int64), scratch((end - start) // 8)
-    if not read_lists(data, start, end, starts, offsets):
+    if entries and not read_lists(data, start, end, starts, offsets):
         return None
     return read | {"shape_starts": starts, "shape_values": offsets[: starts[-1]]}
 
 
-def _pages(file: Any, group: Any, layout: Layout) -> tuple[np.ndarray, np.ndarray] | None:
-    """The decompressed bytes, and the pages in them."""
+def _pages(file: Any, group: Any, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The stored bytes, the decompressed ones, and the pages in them."""
     chunks = np.array(
         [
             (chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size)
             for chunk in map(group.column, layout.positions)
         ]
     )
-    if chunks.min() < 0 or chunks.max() > file.size():
+    if chunks.min() < 0 or chunks.max() > layout.file_bytes:
         return None
     chunks[:, 1] += chunks[:, 0]
     first, size = int(chunks.min()), int(chunks.max() - chunks.min())
@@ -104,22 +106,12 @@ def _pages(file: Any, group: Any, layout: Layout) -> tuple[np.ndarray, np.ndarra
     for checksum, start, end in pages[:count][["checksum", "stored_start", "stored_end"]].tolist():
         if checksum >= 0 and checksum != zlib.crc32(view[start:end]):
             return None
-    data = scratch(size + total + PADDING, np.uint8)
-    data.data[:size] = view
-    return (data, pages[:count]) if _decompress(packed.data[:packed_size], data.data[size : size + total]) else None
-
-
-def _decompress(frames: memoryview, out: memoryview) -> bool:
-    """Arrow does not tell whether the frames filled `out`."""
-    if not hasattr(_local, "zstd"):
-        _local.zstd = zstandard.ZstdDecompressor()
-    reader, done = _local.zstd.stream_reader(frames, read_size=len(frames) + 1, read_across_frames=True), 0
-    try:
-        while done < len(out) and (more := reader.readinto(out[done:])):
-            done += more
-    except zstandard.ZstdError:
-        return False
-    return done == len(out)
+    try:  # in one call, since a reader of streams lets go of the GIL for each page
+        unpacked = pa.decompress(packed[:packed_size].tobytes() + _PADDING_FRAME, total + PADDING, "zstd")
+    except OSError:
+        return None
+    padded = np.frombuffer(bytearray().join([view, bytes(PADDING)]), np.uint8)
+    return padded, np.frombuffer(unpacked, np.uint8), pages[:count]
 
 
 @lru_cache(maxsize=64)

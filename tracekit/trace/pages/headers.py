@@ -12,9 +12,9 @@ PAGE = np.dtype(
         for name in (
             *("column", "kind", "values", "encoding"),
             *("checksum", "stored_start", "stored_end"),  # the checksum is -1 if there is none
-            # Where the page lies if all that is decompressed follows all that is stored. One of the kind DATA_2 has
+            # Where the page lies, among the decompressed bytes or else the stored ones. One of the kind DATA_2 has
             # its levels apart, from `stored_start` on.
-            *("start", "end", "levels_end"),
+            *("is_compressed", "start", "end", "levels_end"),
         )
     ]
 )
@@ -99,10 +99,11 @@ def list_pages(
             page.checksum = -1 if fields[_CHECKSUM] == _ABSENT else fields[_CHECKSUM] & 0xFFFFFFFF
             page.stored_start, page.stored_end, page.levels_end = at, at + stored, at + levels
             page.start, page.end = page.levels_end, page.stored_end
-            if stored > levels and not (kind == DATA_2 and fields[own + 7] == 0):
+            page.is_compressed = stored > levels and not (kind == DATA_2 and fields[own + 7] == 0)
+            if page.is_compressed:
                 for offset in range(unsigned(stored - levels)):
                     packed[unsigned(packed_size) + offset] = data[unsigned(at + levels) + offset]
-                page.start, page.end = len(data) + size, len(data) + size + whole - levels
+                page.start, page.end = size, size + whole - levels
                 packed_size, size = packed_size + stored - levels, size + whole - levels
             at, count = at + stored, count + 1
     return count, packed_size, size
