@@ -23,9 +23,10 @@ _MAPPED_CELLS = 1 << 21  # windows are cut from this much of the file at a time,
 
 
 class TapeStore:
-    def __init__(self, memory_cells: int) -> None:
+    def __init__(self, memory_cells: int, usual_cells: int) -> None:
+        """Both are powers of two."""
         self._memory_cells = memory_cells
-        self.ring = scratch(min(1 << 20, memory_cells), dense=True)  # position p is at p modulo its length
+        self.ring = scratch(min(usual_cells, memory_cells), dense=True)  # position p is at p modulo its length
         self.end = 0
         self._file: IO[bytes] | None = None
         self._file_start = 0
