@@ -88,8 +88,9 @@ class CodeCache:
         sources_of(self._folder)
 
     def is_empty(self) -> bool:
-        pattern = f"{self._stem}+{_version(self._folder)}-*"
-        return not any(os.path.isdir(folder) and any(folder.glob(pattern)) for folder in _folders())
+        """On a first run it need not wait for the version."""
+        stored = (path for folder in filter(os.path.isdir, _folders()) for path in folder.glob(f"{self._stem}+*"))
+        return not any(_version(self._folder) in path.name for path in stored)
 
     def _ending(self, signature: Any, context: Any) -> str:
         key = (self._variant, [str(kind) for kind in signature], context.codegen().magic_tuple())

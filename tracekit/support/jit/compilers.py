@@ -31,7 +31,7 @@ _NEEDLESS_PASSES = (
 
 def _short_name(name: str, arguments: Any, *, abi_tags: Any = (), uid: int | None = None) -> str:
     """numba spells out the arguments' types, which for a record is every field."""
-    return mangle(name, [], abi_tags=[short_digest(repr((arguments, abi_tags)).encode())], uid=uid)
+    return mangle(name, [], abi_tags=[short_digest(repr(([*map(str, arguments)], abi_tags)).encode())], uid=uid)
 
 
 @contextmanager

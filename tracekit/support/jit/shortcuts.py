@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from numba.core import base, types
+from numba.core import base, interpreter, types
 from numba.core.postproc import PostProcessor, VariableLifetime
 from numba.core.transforms import canonicalize_cfg
 from numba.core.typing import BaseContext
@@ -58,6 +58,7 @@ _SHORTCUTS = [
         (types.Dispatcher, "get_call_type", _resolving_once),
         (BaseContext, "resolve_getattr", cache),
         (base, "_has_loc", cache),
+        (interpreter, "peep_hole_delete_with_exit", lambda clean_up: lambda code: code),  # no code has a `with`
         (PostProcessor, "run", _without_lifetimes),
     )
 ]
