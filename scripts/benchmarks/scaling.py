@@ -51,10 +51,8 @@ def _analysis_seconds(path: Path, threads: int) -> float:
     return seconds(lambda: tracekit.analyze(path, "h100", threads=threads))
 
 
-def _seconds_side_by_side(path: Path, processes: int) -> float:
-    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
-        runs = [mean(pool.map(_analysis_seconds, [path] * processes, [1] * processes)) for _ in range(2)]
-    return runs[1]  # the first loads the compiled code
+def _seconds_side_by_side(pool: ProcessPoolExecutor, path: Path, processes: int) -> float:
+    return mean(pool.map(_analysis_seconds, [path] * processes, [1] * processes))
 
 
 def threads(folder: Path, instructions: int) -> Iterator[Figure]:
@@ -66,7 +64,7 @@ def threads(folder: Path, instructions: int) -> Iterator[Figure]:
             (
                 _analysis_seconds(path, 1),
                 _analysis_seconds(path, 2),
-                mean(pair.map(_analysis_seconds, [path] * 2, [1, 1])),
+                _seconds_side_by_side(pair, path, 2),
             )
             for _ in range(1 + 2 * REPEATS)
         ]
@@ -99,8 +97,10 @@ def every_core(folder: Path, instructions: int, workloads: Path | None) -> Itera
         never_slower = all(fewer <= more for fewer, more in pairwise(gains))
         each = ", ".join(f"{gain:.1f}x" for gain in gains[1:])
         yield Figure(f"  on {', '.join(map(str, counts[1:]))}", each, "never slower", never_slower)
-        side_by_side = counts[-1] * times[0] / _seconds_side_by_side(path, counts[-1])
-        yield Figure(f"  this machine's limit: {counts[-1]} separate processes", f"{side_by_side:.1f}x")
+        with ProcessPoolExecutor(cores := counts[-1], get_context("spawn")) as pool:
+            _seconds_side_by_side(pool, path, cores)  # loads the compiled code
+            beside = _seconds_side_by_side(pool, path, cores)
+        yield Figure(f"  this machine's limit: {cores} separate processes", f"{cores * times[0] / beside:.1f}x")
 
 
 def profile(folder: Path) -> Iterator[Figure]:

@@ -182,7 +182,8 @@ def _visit_block(tables: Tables, epoch: Epoch, own: Own, block: Record) -> int:
     sm = own.departures[unsigned(tables.sms[block.sm].in_gpc)]
     departures.begin_visit(own.gpc.machine, sm, block, progress.round)
     while progress.turns < block.warps:
-        warp, progress.time = epoch.warps[unsigned(rounds.warp_in_turn(block, progress))], departures.departure(sm)
+        warp = epoch.warps[unsigned(rounds.warp_in_turn(block, progress))]
+        progress.time = departures.departure(sm, block)
         lacks = _take_turn(tables, epoch, own, block, warp)
         if lacks != NOTHING:
             return lacks

@@ -51,7 +51,7 @@ class LateStages:
             )
             for group in range(groups)
         ]
-        mmu = pool.submit(SERIAL, self._mmu.run, outputs, epoch.steps, after=[other.mmu for other in last])
+        mmu = pool.submit(SERIAL, self._mmu.run, epoch, after=[other.mmu for other in last])
         clock = pool.submit(SERIAL, self._time, outputs, slices, after=[*slices, *(other.clock for other in last)])
         self._in_flight.append(_InFlight(epoch, slices, mmu, clock))
 

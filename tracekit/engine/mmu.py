@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.engine.outputs import Outputs
+from tracekit.engine.chip import ChipEpoch
 from tracekit.engine.setup import Setup
 from tracekit.models.counters import MMU_COUNTERS
 from tracekit.models.scheduling.placement import NEVER
@@ -27,9 +27,10 @@ class MmuStage:
         self._machine, self._mmu = setup.machine, new_mmu(setup.gpu)
         self._residency = new_residency(setup.gpu.dram.size) if setup.memory.buffers["managed"].any() else None
 
-    def run(self, outputs: Outputs, steps: np.ndarray) -> np.ndarray:
+    def run(self, epoch: ChipEpoch) -> np.ndarray:
         """The counts of every GPC's accounts, then of each step."""
-        first_accounts, ends = outputs.first_accounts(), outputs.progress["events"].copy()
+        outputs, steps, first_accounts = epoch.outputs, epoch.steps, epoch.first_accounts
+        ends = outputs.progress["events"].copy()
         counts = np.zeros((first_accounts[-1] + len(steps), len(MMU_COUNTERS)), np.int64)
         work = _Work(outputs.events, np.zeros_like(ends), ends, steps, first_accounts, counts)
         _run_mmu(self._machine, self._mmu, self._residency, work)

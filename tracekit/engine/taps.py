@@ -50,7 +50,7 @@ class Tap:
         epoch, self._dram = report.tapped
         self._first_round, self._rounds, self._outputs = epoch.first_round, epoch.rounds, epoch.outputs
         self._keys = report.tallies[0].keys
-        self._first_accounts = self._outputs.first_accounts()[:-1]
+        self._first_accounts = epoch.first_accounts[:-1]
 
     def requests(self) -> tuple[np.ndarray, Origin]:
         """The REQUEST records that leave the GPCs, interleaved as L2 gets them."""

@@ -63,8 +63,8 @@ def keeping_all() -> Iterator[None]:
         _keepers.discard(token)
         surplus = []
         for (size, _), spare in [] if _keepers else list(_spare.items()):
-            with suppress(IndexError):  # another thread may be taking them
-                surplus += [spare.pop() for _ in range(len(spare) - _KEPT_OF_A_SIZE // size)]
+            surplus += spare[_KEPT_OF_A_SIZE // size :]
+            del spare[_KEPT_OF_A_SIZE // size :]
         if surplus:  # unmapping them can take a tenth as long as the work did
             threading.Thread(target=surplus.clear, name="tracekit", daemon=True).start()
 

@@ -17,7 +17,6 @@ from tracekit.support.jit import inlined
 DEPARTURES = integers(
     "round",
     "slot",  # of the block that is being visited, plus 1
-    "lag",  # of that block
     "crowd",  # the other blocks' warps, times the SMs that share the crossbar
     "draw",  # for the turn to come
     "last",  # the crossbar's time for the turn before
@@ -46,14 +45,14 @@ def begin_visit(machine: Record, sm: Record, block: Record, now: int) -> None:
     else:
         others = sm.was_busy * (block.sharers - 1) // block.sharers + sm.had_stores * (machine.sm_count - 1)
         block.lag += int(others * _share(seed) * machine.l2_merge_drift_percent / 100)
-    sm.slot, sm.lag = block.slot + 1, block.lag
+    sm.slot = block.slot + 1
     sm.crowd, sm.draw = block.warps * (block.sharers - 1) * machine.sm_count, scramble(seed + now - block.start)
 
 
 @inlined
-def departure(sm: Record) -> int:
+def departure(sm: Record, block: Record) -> int:
     """As a request gives it. The other warps' turns are taken to be like the last one."""
-    return ((sm.lag + int(sm.last * sm.crowd * _share(sm.draw))) // (TICKS * TIME_STEP)) & 0xFF
+    return ((block.lag + int(sm.last * sm.crowd * _share(sm.draw))) // (TICKS * TIME_STEP)) & 0xFF
 
 
 @inlined

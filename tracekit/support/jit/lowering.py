@@ -66,6 +66,7 @@ class _Lower(Lower):
             return self.context.cast(self.builder, self._call(helper, values), signature.return_type, result)
 
     def _builtin(self, name: Any, kind: Any, arguments: Any) -> Any:
+        """`int` has one value, so for it the cast is all."""
         values = [self._cast_var(argument, kind) for argument in arguments]
         return do_minmax(self.context, self.builder, [kind] * len(values), values, gt if name is max else lt)
 

@@ -108,7 +108,7 @@ def _pages(file: Any, group: Any, layout: Layout) -> tuple[np.ndarray, np.ndarra
             return None
     try:  # in one call, since a reader of streams lets go of the GIL for each page
         unpacked = pa.decompress(packed[:packed_size].tobytes() + _PADDING_FRAME, total + PADDING, "zstd")
-    except OSError:
+    except OSError:  # also if the frames do not give just that many bytes
         return None
     padded = np.frombuffer(bytearray().join([view, bytes(PADDING)]), np.uint8)
     return padded, np.frombuffer(unpacked, np.uint8), pages[:count]
