@@ -33,7 +33,6 @@ WITHOUT = {
     "drift between blocks": {"l2.merge_drift_percent": 0},
     "store merging": {"l1.merged_stores": 0},
     "L2 partitions": {"l2.partitions": 1},
-    "scattered copies": {"l2.scatter_copies": False},
     "64 B fills": {"l2.fetch": 32},
     "reads for partial writes": {"l2.partial_write_reads": False},
     "limits on dirty lines": {"l2.dirty_percent": 100, "l2.partial_percent": 100},

@@ -60,6 +60,7 @@ def random_gpu(seed):
         "l2.partial_write_reads": [False, True],
         "l2.dirty_percent": [100, 44, 10, 0],
         "l2.partial_percent": [100, 13, 0],
+        "l2.working_percent": [100, 100, 70],
         "l2.scatter_copies": [False, True],
         "l2.merged_reads": [1, 2, 4],
         "l2.merge_hit_percent": [0, 30, 100, "auto", "auto", "auto"],

@@ -175,8 +175,10 @@ class Chip:
 
     def __init__(self, gpu):
         self.gpu, seed = gpu, gpu.schedule.seed
-        slices = max(gpu.l2.slices // gpu.l2.partitions, 1)
-        self.parts = [Cache(gpu.l2, gpu.l2.size // gpu.l2.partitions, seed, slices) for _ in range(gpu.l2.partitions)]
+        built = max(gpu.l2.slices // gpu.l2.partitions, 1)
+        slices = max(round(built * gpu.l2.working_percent / 100), 1)
+        size = gpu.l2.size // gpu.l2.partitions // gpu.l2.line * slices // built * gpu.l2.line
+        self.parts = [Cache(gpu.l2, size, seed, slices) for _ in range(gpu.l2.partitions)]
         self.slices = max(min(slices, self.parts[0].count), 1)
         self.l3 = [Cache(gpu.l3, gpu.l3.size // self.slices, seed) for _ in range(self.slices)]
 

@@ -142,6 +142,7 @@ CASES = {
     "l1.policy": SHIP,
     "l2.policy": SHIP,
     "l2.partial_percent": 25,
+    "l2.working_percent": 50,
     "l2.scatter_copies": EACH,
     "l2.merged_reads": 4,
     "l2.merge_hit_percent": (100, {"l2.merged_reads": 4}),

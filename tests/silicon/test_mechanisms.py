@@ -126,3 +126,12 @@ def test_stray_sms_get_their_blocks_early(run, strays, visits):
     steps = [Step("load", line(block), block=block) for block in range(4 * 132)]
     rows = run(steps, {"schedule.stray_sms": strays}, "block")
     assert [row["block"] for row in rows if row["sm"] == rows[0]["sm"]] == visits
+
+
+@pytest.mark.parametrize(("percent", "hits"), [(100, 256), (75, 0)])
+def test_a_slice_that_does_not_work_holds_nothing(run, percent, hits):
+    """Four slices of one set each hold a loop over 64 lines, and three do not."""
+    steps = [Step("load", line(n % 64)) for n in range(128)]
+    settings = ONE_SET | {"l2.slices": 4, "l2.size": 8192, "l2.set_hash": "modulo", "l1.size": 0}
+    (row,) = run(steps, settings | {"l2.working_percent": percent})
+    assert row["l2_read_hits"] == hits

@@ -137,6 +137,7 @@ class ConstantCache(GroupCache):
 @dataclass(frozen=True)
 class L2(Cache):
     slices: int = setting(1, "Slices in all; each holds its own addresses", low=1, high=1024)
+    working_percent: float = setting(100.0, "Share of the slices, and so of the size, that holds data", low=1, high=100)
     partitions: int = setting(1, "Equal parts, each near some of the clusters", low=1, high=16)
     partition_rule: Literal["home", "private"] = setting(
         "home", "A line has a home partition and is copied into the near one, or each partition is a cache of its own"

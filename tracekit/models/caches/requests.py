@@ -57,8 +57,9 @@ class Slicing(NamedTuple):
 
 def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
     """A partition is a copy."""
-    l2, slices = gpu.l2, max(gpu.l2.slices // gpu.l2.partitions, 1)
-    sets, ways = sets_and_ways(l2.size // l2.partitions // l2.line, l2.ways, slices)
+    l2, built = gpu.l2, max(gpu.l2.slices // gpu.l2.partitions, 1)
+    slices = max(round(built * l2.working_percent / 100), 1)
+    sets, ways = sets_and_ways(l2.size // l2.partitions // l2.line * slices // built, l2.ways, slices)
     slices, homes = max(min(slices, sets), 1), l2.partitions if l2.partition_rule == "home" else 1
     slicing = Slicing(slices, reciprocal(slices), sets // slices, homes, reciprocal(homes), int(l2.scatter_copies))
     return cache_geometry(l2, sets, ways, gpu.schedule.seed, copies=l2.partitions), slicing
