@@ -11,13 +11,13 @@ from tracekit.engine.outputs import Outputs
 from tracekit.engine.setup import Setup
 from tracekit.models import counters as c
 from tracekit.models.caches import merging
-from tracekit.models.caches.geometry import is_usual, lay_out, loaded, usual
+from tracekit.models.caches.geometry import is_usual, lay_out, loaded, no_cache, usual_l2
 from tracekit.models.caches.l2 import Counts, first_partition, serve
 from tracekit.models.caches.l2_prefetch import ask_for_prefetch, is_held, may_cause_prefetch
 from tracekit.models.caches.l2_sets import L2, empty_slices
 from tracekit.models.caches.long_sets import LongSets, is_long, new_long_sets, with_room_for_gaps
 from tracekit.models.caches.memory import BACKING_FIELDS, DRAM_ACCESS, MOST_TRANSFERS, Backing, l3_geometry
-from tracekit.models.caches.requests import PREFETCH, l2_geometry
+from tracekit.models.caches.requests import PREFETCH, Request, l2_geometry, request_in
 from tracekit.models.caches.sets import start_of
 from tracekit.models.machine import Record, integers
 from tracekit.models.policies.steering import Steering, new_steering
@@ -35,7 +35,7 @@ from tracekit.support.jit import (
     unsigned,
 )
 from tracekit.support.jit.vectors import WIDE
-from tracekit.trace.traits import ATOMIC, READ
+from tracekit.trace.traits import ATOMIC, READ, WRITE
 
 _LOOK_AHEAD = 16
 _PROGRESS = integers(
@@ -85,6 +85,15 @@ class _State(NamedTuple):
     long: LongSets | None
 
 
+class _Batch(NamedTuple):
+    """What the requests in the queue have in common."""
+
+    round: int
+    is_step: bool
+    by_slice: bool
+    sums: Record  # that round's
+
+
 class Chip:
     """Each group of slices empties its own part of the arrays in the first epoch."""
 
@@ -95,7 +104,7 @@ class Chip:
         has_long_sets = is_long(l2) and not policy
         l2 = with_room_for_gaps(l2) if has_long_sets else l2
         self.geometry, length = lay_out(l2)
-        self._is_usual = bool(is_usual(l2, WIDE)) or None
+        self._is_usual = bool(is_usual(l2, WIDE) and not (setup.gpu.l3.size or logs_dram or by_slice)) or None
         self.most_groups = 1 if logs_dram or (policy and "prefetch" in policy.hooks) else self.slicing.slices
         steering = new_steering(policy, l2.copies * self.slicing.slices, self.slicing.slice_sets * l2.stride, l2.ways)
         l3, l3_length = lay_out(l3_geometry(setup.gpu, self.slicing.slices))
@@ -153,8 +162,10 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
 
     `usual_form` is True or None, which are of different types, so numba compiles only the form that a run needs.
     """
-    progress, cache = work.progress[0], loaded(state.l2[0]) if usual_form is None else usual(state.l2[0], WIDE)
-    backing = Backing(state.l3[0], state.l3_tags, work.log, progress)
+    progress, cache, l3, log = work.progress[0], loaded(state.l2[0]), loaded(state.l3[0]), work.log
+    if usual_form is not None:
+        cache, l3, log = usual_l2(state.l2[0]), no_cache(), log[:0]
+    backing = Backing(l3, state.l3_tags, log, progress)
     l2 = L2(
         machines[0],
         cache,
@@ -172,7 +183,7 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
             _empty(l2, work)
             progress.is_emptied = True
         requests = work.copied if progress.is_step else inbox.requests
-        if progress.queued and not _serve_queue(l2, l2.steering, requests, work):
+        if progress.queued and not _serve_queue(l2, l2.steering, requests, work, usual_form is None and work.row_steps[2] != 0):
             return False
         if progress.round == work.rounds:
             return True
@@ -184,68 +195,81 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
 
 @inlined
 def _empty(l2: L2, work: Work) -> None:
-    l3 = loaded(l2.backing.l3)
+    l3 = l2.backing.l3
     empty_slices(l2, work.first_slice, work.end_slice)
     set_to_zero(l2.backing.tags, start_of(l3, work.first_slice, 0), start_of(l3, work.end_slice, 0))
 
 
 @inlined
-def _counts_of(work: Work, account: int, request: Record) -> Counts:
+def _counts_of(work: Work, by_slice: bool, account: int, request: Request) -> Counts:
     per_account, per_partition, per_slice = work.row_steps
-    if not per_slice:
-        return Counts(work.counts[unsigned(account)], work.counts[unsigned(account)])
-    row = account * per_account + (request.slice - work.first_slice) * per_slice
-    first, home = row + first_partition(request) * per_partition, row + request.home * per_partition
+    first = home = account
+    if by_slice:
+        row = account * per_account + (request.slice - work.first_slice) * per_slice
+        first, home = row + first_partition(request) * per_partition, row + request.home * per_partition
     return Counts(work.counts[unsigned(first)], work.counts[unsigned(home)])
 
 
 @inlined
-def _serve_queue(l2: L2, steering: Steering | None, requests: np.ndarray, work: Work) -> bool:
+def _serve_queue(l2: L2, steering: Steering | None, requests: np.ndarray, work: Work, by_slice: bool) -> bool:
     """False if the log must grow before it can go on."""
-    machine, progress, queue, log = l2.machine, work.progress[0], work.queue, work.log
+    progress, queue, log = work.progress[0], work.queue, l2.backing.log
     now, position, queued = work.first_round + progress.round - (progress.turn == 0), progress.served, progress.queued
-    is_step, merges_reads = progress.is_step, machine.l2_merged_reads > 1 and not progress.is_step
-    sums = work.sums[max(now - work.first_round, 0)]
-    for beyond in range(queued, queued + 3 * _LOOK_AHEAD):  # so that looking ahead needs no test
-        queue[beyond] = queue[0]
-    steps_accounts = len(work.first_accounts) - 1
+    batch = _Batch(now, progress.is_step != 0, by_slice, work.sums[max(now - work.first_round, 0)])
+    first, steps_accounts = queue[0], len(work.first_accounts) - 1
+    for beyond in range(unsigned(queued), unsigned(queued + 3 * _LOOK_AHEAD)):  # so that looking ahead needs no test
+        queue[beyond] = first
     while position < queued or (steering is not None and progress.is_prefetching):
         logged = progress.logged
         if len(log) and logged + MOST_TRANSFERS > len(log):
             progress.served = position
             return False
         if steering is not None and progress.is_prefetching:
-            request, progress.is_prefetching = work.prefetch[0], False
+            record, progress.is_prefetching = work.prefetch[0], False
         else:
-            request = requests[unsigned(queue[unsigned(position)])]
+            record = requests[unsigned(queue[unsigned(position)])]
             prefetch_to_read(requests, queue[unsigned(position + 3 * _LOOK_AHEAD)])
             soon = requests[unsigned(queue[unsigned(position + _LOOK_AHEAD)])]
             prefetch_l2_sets(l2, work.pending, work.busy_lines, soon)
             position += 1
-        account = request.account + work.first_accounts[unsigned(steps_accounts if is_step else signed(request.gpc))]
-        counts, earlier = _counts_of(work, account, request), work.pending[unsigned(merging.pending_position(request))]
-        may_merge = merges_reads and merging.is_mergeable_read(request)
-        if may_merge and merging.merge_read(machine, earlier, request, now, work.round_sizes[unsigned(request.gpc)]):
-            counts.first[c.MERGED_READS] += count_bits(request.access & SECTORS)
-            note_source(sums, earlier.source)
-            continue
-        asks = steering is not None and not is_step and may_cause_prefetch(steering, request)
-        was_held, progress.dram_reads, progress.dram_writes = asks and is_held(l2, request), 0, 0
-        outcome = serve(l2, request, counts)
-        if not is_step:
-            found_in = note_request(machine, sums, request, outcome, progress)
-            if request.direction != ATOMIC:
-                source, sectors = merging.note_line(machine, work.busy_lines, request, now, found_in)
-                sums.hottest = max(sums.hottest, sectors)
-                if request.direction == READ and request.role != PREFETCH:
-                    note_source(sums, source)
-                    if may_merge:
-                        merging.note_source(machine, earlier, found_in, source, sectors)
-        if steering is not None:
-            counts.home[c.L2_POLICY.prefetch_traffic] += progress.dram_reads if request.is_by_policy else 0
-            progress.is_prefetching = asks and ask_for_prefetch(l2, request, was_held, work.prefetch[0], counts.first)
+        account = (
+            record.account + work.first_accounts[unsigned(steps_accounts if batch.is_step else signed(record.gpc))]
+        )
+        if record.direction == READ:  # each of the two calls compiles to its own half of the rules
+            _serve_request(l2, steering, work, batch, account, request_in(record, l2.cache, steering, READ))
+        else:
+            direction = WRITE if record.direction == WRITE else ATOMIC
+            _serve_request(l2, steering, work, batch, account, request_in(record, l2.cache, steering, direction))
         if len(log):
             for position_in_log in range(logged, progress.logged):
                 log[position_in_log].account, log[position_in_log].round = account, now
     progress.served = progress.queued = 0
     return True
+
+
+@inlined
+def _serve_request(
+    l2: L2, steering: Steering | None, work: Work, batch: _Batch, account: int, request: Request
+) -> None:
+    machine, progress, (now, is_step, by_slice, sums) = l2.machine, work.progress[0], batch
+    counts, earlier = _counts_of(work, by_slice, account, request), work.pending[unsigned(merging.pending_position(request))]
+    may_merge = merging.is_mergeable_read(request) and machine.l2_merged_reads > 1 and not is_step
+    if may_merge and merging.merge_read(machine, earlier, request, now, work.round_sizes[unsigned(request.gpc)]):
+        counts.first[c.MERGED_READS] += count_bits(request.access & SECTORS)
+        note_source(sums, earlier.source)
+        return
+    asks = steering is not None and not is_step and may_cause_prefetch(steering, request)
+    was_held, progress.dram_reads, progress.dram_writes = asks and is_held(l2, request), 0, 0
+    outcome = serve(l2, request, counts)
+    if not is_step:
+        found_in = note_request(machine, sums, request, outcome, progress)
+        if request.direction != ATOMIC:
+            source, sectors = merging.note_line(machine, work.busy_lines, request, now, found_in)
+            sums.hottest = max(sums.hottest, sectors)
+            if request.direction == READ and request.role != PREFETCH:
+                note_source(sums, source)
+                if may_merge:
+                    merging.note_source(machine, earlier, found_in, source, sectors)
+    if steering is not None:
+        counts.home[c.L2_POLICY.prefetch_traffic] += progress.dram_reads if request.is_by_policy else 0
+        progress.is_prefetching = asks and ask_for_prefetch(l2, request, was_held, work.prefetch[0], counts.first)

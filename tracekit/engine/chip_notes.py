@@ -1,7 +1,7 @@
 """What the chip stage notes of each round for the clock."""
 
 from tracekit.models.caches.l2 import Outcome
-from tracekit.models.caches.requests import is_on_host
+from tracekit.models.caches.requests import Request, is_on_host
 from tracekit.models.machine import Record
 from tracekit.models.sectors import SECTOR_BYTES, SECTORS
 from tracekit.models.timing import records
@@ -10,7 +10,7 @@ from tracekit.trace.traits import ATOMIC, READ, WRITE
 
 
 @inlined
-def note_request(machine: Record, sums: Record, request: Record, outcome: Outcome, backing: Record) -> int:
+def note_request(machine: Record, sums: Record, request: Request, outcome: Outcome, backing: Record) -> int:
     """Returns where a read found its data."""
     sectors = count_bits(request.access & SECTORS)
     if request.direction == READ:

@@ -9,14 +9,15 @@ import numpy as np
 from tracekit.engine import tape
 from tracekit.engine.plan import Epoch
 from tracekit.models.caches.geometry import Geometry, loaded
-from tracekit.models.caches.l2_sets import L2, place_in
+from tracekit.models.caches.l2_sets import L2, Place, home_of, place_in
 from tracekit.models.caches.long_sets import LongSets, prefetch_slot
 from tracekit.models.caches.merging import busy_position, pending_position
+from tracekit.models.caches.requests import request_in
 from tracekit.models.caches.sets import start_of
 from tracekit.models.hashing import set_of
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, prefetch_beside
-from tracekit.models.sectors import SECTORS, first_line, whole_sectors
+from tracekit.models.sectors import first_line
 from tracekit.models.sm.hardware import L1, Gpc
 from tracekit.support.jit import inlined, prefetch, prefetch_to_read, signed, unsigned
 from tracekit.support.jit.vectors import WIDE
@@ -67,35 +68,33 @@ def _prefetch_steering(steering: Steering | None, unit: int, position: int) -> N
 
 
 @inlined
-def _prefetch_set(cache: Geometry, values: np.ndarray, partition: int, index: int) -> None:
-    start = start_of(cache, partition, index)
+def _prefetch_set(cache: Geometry, values: np.ndarray, place: Place) -> None:
+    start = start_of(cache, place.partition, place.set)
     prefetch(values, start)
     prefetch(values, start + WIDE // 2)
 
 
 @inlined
-def _prefetch_in(l2: L2, long: LongSets | None, steering: Steering | None, request: Record, partition: int) -> None:
-    index = place_in(request, partition).set
+def _prefetch_in(l2: L2, long: LongSets | None, steering: Steering | None, line: int, place: Place) -> None:
     if long is not None:
-        prefetch_slot(
-            long, min(partition, l2.cache.copies - 1), index, first_line(request.access, l2.cache.line_shift)[0]
-        )
+        prefetch_slot(long, min(place.partition, l2.cache.copies - 1), place.set, line)
         return
-    _prefetch_set(l2.cache, l2.tags, partition, index)
+    _prefetch_set(l2.cache, l2.tags, place)
     if steering is not None and steering.hooks:
-        start = start_of(l2.cache, partition, index)  # the units lie one after another, like the tags
-        prefetch(steering.notes, start)
-        _prefetch_set(l2.cache, steering.states, partition, index)
+        prefetch(steering.notes, start_of(l2.cache, place.partition, place.set))  # laid out like the tags
+        _prefetch_set(l2.cache, steering.states, place)
 
 
 @inlined
-def prefetch_l2_sets(l2: L2, pending: np.ndarray, busy_lines: np.ndarray, request: Record) -> None:
+def prefetch_l2_sets(l2: L2, pending: np.ndarray, busy_lines: np.ndarray, record: Record) -> None:
     """Ask for all that a request may look at."""
-    home, is_read = signed(request.home), request.direction == READ
-    _prefetch_in(l2, l2.long, l2.steering, request, home)
-    _prefetch_in(l2, l2.long, l2.steering, request, signed(request.near) if is_read else home ^ 1)
+    request = request_in(record, l2.cache, l2.steering, record.direction)
+    _prefetch_in(l2, l2.long, l2.steering, request.line, home_of(request))
     prefetch(busy_lines, busy_position(request))
-    if is_read:
+    if request.direction == READ:
+        _prefetch_in(l2, l2.long, l2.steering, request.line, place_in(request, request.near))
         prefetch(pending, pending_position(request))
-    elif request.access & SECTORS & ~whole_sectors(request.words):
-        _prefetch_set(l2.cache, l2.written, home, signed(request.home_set))
+    else:
+        _prefetch_in(l2, l2.long, l2.steering, request.line, Place(request.home ^ 1, request.copy_set))
+        if l2.has_partial[unsigned(request.slice)]:
+            _prefetch_set(l2.cache, l2.written, home_of(request))

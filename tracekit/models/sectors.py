@@ -4,24 +4,29 @@ Both fit one integer, an *access*: the span's address with the sector mask in it
 mask of the 64 four-byte words that it writes.
 """
 
-from tracekit.support.jit import inlined, low_product, shift_right, trailing_zeros
+import numpy as np
+
+from tracekit.support.jit import inlined, low_product, shift_right, signed, trailing_zeros, unsigned
 
 SECTOR_BYTES = 32
 SPAN_BYTES = 256
 SECTORS = 0xFF
 ALL_WORDS = -1
+USUAL_LINE_SHIFT = 2  # 128 B
+
+
+def _widened(sectors: int) -> np.ndarray:
+    masks, groups = np.arange(SECTORS + 1)[:, None], ((1 << sectors) - 1) << np.arange(0, 8, max(sectors, 1))
+    return (groups * ((masks & groups) != 0)).sum(axis=1).astype(np.uint8)
+
+
+_WIDENED = np.concatenate([_widened(sectors) for sectors in range(9)])
 
 
 @inlined
 def widen(mask: int, sectors: int) -> int:
     """Fill every aligned group of 1, 2, 4 or 8 sectors that has one set."""
-    if sectors >= 2:
-        mask |= ((mask & 0x55) << 1) | ((mask & 0xAA) >> 1)
-        if sectors >= 4:
-            mask |= ((mask & 0x33) << 2) | ((mask & 0xCC) >> 2)
-            if sectors >= 8:
-                mask |= ((mask & 0x0F) << 4) | ((mask & 0xF0) >> 4)
-    return mask
+    return mask if sectors == 1 else signed(_WIDENED[unsigned((sectors << 8) | mask)])
 
 
 @inlined
@@ -39,9 +44,9 @@ def first_line(access: int, line_shift: int) -> tuple[int, int]:
 
 
 @inlined
-def line_within(access: int) -> int:
-    """The number of its line, for an access within one 128 B line."""
-    return ((access >> 8) << 1) | int((access & 0x0F) == 0)
+def line_within(access: int, line_shift: int) -> int:
+    """The number of its line, for an access within one."""
+    return (((access >> 8) << 3) | trailing_zeros(access)) >> line_shift
 
 
 @inlined

@@ -3,6 +3,8 @@
 A cache has several copies (one for each SM, say), which lie one after another. `index` picks a set of one copy.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tracekit.models.caches.entries import TAG, entry_for
@@ -14,6 +16,14 @@ from tracekit.models.policies.pool import take_from_pool
 from tracekit.support.jit import inlined, set_to_zero, unsigned
 
 ABSENT = -1
+
+
+class Found(NamedTuple):
+    position: int  # of the line's entry; ABSENT after a miss that takes no line
+    entry: int  # use this, since reading it back would wait for the vector store to finish
+    evicted: int  # 0 if nothing was
+    way: int  # from which it moved to the front; 0 if nothing moved
+    is_hit: bool
 
 
 @inlined
@@ -30,20 +40,20 @@ def find(cache: Geometry, tags: np.ndarray, copy: int, index: int, line: int) ->
 
 
 @inlined
-def look_up(cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lookup) -> tuple[int, int, int, int]:
-    """Use a line, or give it a way with no valid sector.
-
-    Returns the position of its entry (ABSENT after a miss that takes no line), that entry, the entry that it evicted
-    (0 if none), and the way from which it moved to the front (0 if nothing moved). Use the entry as it is returned:
-    reading it back would wait for the vector store to finish.
-    """
+def look_up(cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lookup) -> Found:
+    """Use a line, or give it a way with no valid sector."""
     start, entry, evicted = start_of(cache, copy, index), entry_for(lookup.line), 0
-    way = way_with(cache, tags, start, entry)
+    position, way = start, way_with(cache, tags, start, entry)
     is_hit = way < cache.ways
     if is_hit:
         entry, move = replacement.on_hit(cache, tags[unsigned(start + way)], lookup)
+        if move == FRONT:
+            to_front(cache, tags, start, way, entry, True)
+        else:
+            position, way = start + way, 0
+            tags[unsigned(position)] = entry
     elif replacement.bypass(lookup):
-        return ABSENT, 0, 0, 0
+        return Found(ABSENT, 0, 0, 0, False)
     else:
         way = cache.ways - 1
         if tags[unsigned(start + way)]:
@@ -53,15 +63,10 @@ def look_up(cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lo
         elif cache.pool:
             take_from_pool(cache, tags, copy)
         entry, move = replacement.on_fill(cache, entry, lookup)
-    position = start
-    if move == FRONT or not is_hit:
         to_front(cache, tags, start, way, entry, True)
-    else:
-        position, way = start + way, 0
-        tags[unsigned(position)] = entry
     if move == BACK:
         position = to_back(tags, position, start + cache.ways)
-    return position, entry, evicted, way
+    return Found(position, entry, evicted, way, is_hit)
 
 
 @inlined

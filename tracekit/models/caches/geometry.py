@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.gpu.spec import Cache
 from tracekit.models.machine import Record, choice, integers
-from tracekit.models.sectors import SECTOR_BYTES
+from tracekit.models.sectors import SECTOR_BYTES, USUAL_LINE_SHIFT
 from tracekit.support.jit import inlined
 from tracekit.support.jit.vectors import NARROW, WIDE
 
@@ -121,3 +121,14 @@ def is_usual(cache: Record, ways: int) -> bool:
 def usual(cache: Record, ways: int) -> Geometry:
     """The same as `loaded` for a cache that `is_usual`, but with constants, for which LLVM makes far shorter code."""
     return _with(cache, ways, ways, 2, 1, LRU)
+
+
+@inlined
+def usual_l2(cache: Record) -> Geometry:
+    """L2 has no pool, and an array of its own."""
+    return Geometry(cache.sets, WIDE, WIDE, USUAL_LINE_SHIFT, 1, LRU, 0, cache.set_hash, cache.index_bits, cache.per_sets, cache.seed, cache.copies, 0, 0)
+
+
+@inlined
+def no_cache() -> Geometry:
+    return Geometry(0, 0, 0, 0, 1, LRU, 0, 0, 0, 0, 0, 1, 0, 0)

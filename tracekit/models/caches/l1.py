@@ -26,7 +26,7 @@ def read(
     hits = fetched = 0
     while access & SECTORS:
         line, sectors = first_line(access, cache.line_shift)
-        position, entry, _, _ = look_up_for(asker, cache, tags, copy, set_of(cache, line), Lookup(line, priority))
+        position, entry, _, _, _ = look_up_for(asker, cache, tags, copy, set_of(cache, line), Lookup(line, priority))
         hits |= access & entry & SECTORS
         missing = lacking(access & sectors, entry, cache.fill)
         if missing and position != ABSENT:
@@ -59,7 +59,7 @@ def write(
     priority = NO_ALLOCATE if policy in (WRITE_AROUND, WRITE_EVICT) else path.priority
     while access & SECTORS:
         line, sectors = first_line(access, cache.line_shift)
-        position, entry, _, _ = look_up_for(asker, cache, tags, copy, set_of(cache, line), Lookup(line, priority))
+        position, entry, _, _, _ = look_up_for(asker, cache, tags, copy, set_of(cache, line), Lookup(line, priority))
         if position != ABSENT:
             hits |= access & entry & SECTORS
             if policy == WRITE_BACK:

@@ -24,10 +24,11 @@ from tracekit.models.caches.l2_sets import (
     write_back,
 )
 from tracekit.models.caches.memory import Backing, cross_link, transfer
-from tracekit.models.caches.requests import DEVICE_UNCACHED, HOST, PREFETCH, is_cached, is_on_host
+from tracekit.models.caches.requests import DEVICE_UNCACHED, HOST, PREFETCH, Request, is_cached, is_on_host
 from tracekit.models.machine import Record, choice
-from tracekit.models.sectors import SECTORS, first_line, lacking, whole_sectors, words_in
-from tracekit.support.jit import count_bits, inlined, routine, signed, unsigned
+from tracekit.models.sectors import SECTORS, lacking, whole_sectors, words_in
+from tracekit.support.jit import count_bits, inlined, routine, unsigned
+from tracekit.support.jit.vectors import put
 from tracekit.trace.traits import ATOMIC, READ, WRITE
 
 HOME = choice("l2.partition_rule", "home")
@@ -49,12 +50,12 @@ class Outcome(NamedTuple):
 
 
 @inlined
-def first_partition(request: Record) -> int:
-    return signed(request.home if request.direction == ATOMIC else request.near)
+def first_partition(request: Request) -> int:
+    return request.home if request.direction == ATOMIC else request.near
 
 
 @inlined
-def serve(l2: L2, request: Record, counts: Counts) -> Outcome:
+def serve(l2: L2, request: Request, counts: Counts) -> Outcome:
     """A prefetch is not among L2's reads, though what it fetches is among DRAM's."""
     direction, sectors = request.direction, count_bits(request.access & SECTORS)
     counted = 0 if request.route == DEVICE_UNCACHED or request.role == PREFETCH else sectors
@@ -76,20 +77,20 @@ def serve(l2: L2, request: Record, counts: Counts) -> Outcome:
 
 
 @inlined
-def _read(l2: L2, request: Record, counts: Counts) -> tuple[int, int, bool]:
+def _read(l2: L2, request: Request, counts: Counts) -> tuple[int, int, bool]:
     """Returns the sectors that hit, how many cross between partitions, and whether it goes beyond the near one.
 
     Only the near partition decides what is a hit. Both it and the home partition keep what was fetched.
     """
     wanted, is_far, hits = request.access & SECTORS, request.near != request.home, 0
     if is_far:
-        position, entry = line_in(l2, request, place_in(request, request.near), counts.first)
+        position, entry, _ = line_in(l2, request, place_in(request, request.near), counts.first)
         hits = wanted & entry
         if hits == wanted:
             return hits, 0, False
         wanted = lacking(wanted, entry, request.fetch)
         set_entry(l2, position, entry | wanted)
-    position, entry = line_in(l2, request, home_of(request), counts.home)
+    position, entry, _ = line_in(l2, request, home_of(request), counts.home)
     missing = lacking(wanted, entry, request.fetch)
     if missing:
         set_entry(l2, position, entry | missing)
@@ -98,21 +99,21 @@ def _read(l2: L2, request: Record, counts: Counts) -> tuple[int, int, bool]:
 
 
 @inlined
-def _change(l2: L2, request: Record, counts: Counts) -> None:
+def _change(l2: L2, request: Request, counts: Counts) -> None:
     """Bring a write or an atomic to its home. A write reads nothing; an atomic must first fetch its sectors.
 
     It is the near partition that widens a miss, so an atomic from afar fetches only what it needs.
     """
     wanted, is_far, is_write = request.access & SECTORS, request.near != request.home, request.direction == WRITE
-    near, (line, _) = place_in(request, request.near), first_line(request.access, l2.cache.line_shift)
-    if is_write:
-        counts.first[c.L2_WRITE_HITS] += count_bits(wanted) if position_of(l2, near, line) != ABSENT else 0
+    was_near = False
     if is_far and is_write:
-        position, entry = line_in(l2, request, near, counts.first)
+        position, entry, was_near = line_in(l2, request, place_in(request, request.near), counts.first)
         set_entry(l2, position, entry | (wanted & whole_sectors(request.words)))
     else:
         _invalidate_copies(l2, request)
-    position, entry = line_in(l2, request, home_of(request), counts.home)
+    position, entry, was_home = line_in(l2, request, home_of(request), counts.home)
+    if is_write:
+        counts.first[c.L2_WRITE_HITS] += count_bits(wanted) if (was_near if is_far else was_home) else 0
     missing = 0 if is_write else lacking(wanted, entry, l2.cache.fill if is_far else request.fetch)
     if missing:
         _to_memory(l2.machine, l2.backing, request, missing, READ, counts.home)
@@ -120,7 +121,7 @@ def _change(l2: L2, request: Record, counts: Counts) -> None:
 
 
 @inlined
-def _store(l2: L2, request: Record, position: int, entry: int, counts: np.ndarray) -> None:
+def _store(l2: L2, request: Request, position: int, entry: int, counts: np.ndarray) -> None:
     """Put the data of a write or an atomic in its line at home. Host memory is always written through."""
     wanted = request.access & SECTORS
     if request.route == HOST or l2.machine.l2_write_policy == WRITE_THROUGH or is_bypassed(l2, position):
@@ -129,13 +130,13 @@ def _store(l2: L2, request: Record, position: int, entry: int, counts: np.ndarra
         return
     was_dirty = dirty_in(entry)
     entry |= _note_words(l2, unsigned(position), entry, request) | (wanted << DIRTY_SHIFT)
-    l2.tags[unsigned(position)] = entry
+    put(l2.tags, position, entry)
     if not was_dirty or wanted & ~(was_dirty | entry):  # the line has turned dirty, or has a new partial sector
         _limit_dirty(l2, request, counts)
 
 
 @inlined
-def _note_words(l2: L2, position: int, entry: int, request: Record) -> int:
+def _note_words(l2: L2, position: int, entry: int, request: Request) -> int:
     """Returns the written sectors that turn valid, which they do once all their words are written."""
     wanted, whole = request.access & SECTORS, whole_sectors(request.words)
     if wanted & ~(whole | entry):
@@ -154,7 +155,7 @@ def _is_allowed(lines: int, percent: int, ways: int) -> bool:
 
 
 @inlined
-def _limit_dirty(l2: L2, request: Record, counts: np.ndarray) -> None:
+def _limit_dirty(l2: L2, request: Request, counts: np.ndarray) -> None:
     """If the set has too many partly written or dirty lines, write the oldest of them back. It stays, clean."""
     machine, ways = l2.machine, l2.cache.ways
     count, position = survey(l2, home_of(request), True) if l2.has_partial[unsigned(request.slice)] else (0, 0)
@@ -170,7 +171,7 @@ def _limit_dirty(l2: L2, request: Record, counts: np.ndarray) -> None:
 
 @inlined
 def _to_memory(
-    machine: Record, backing: Backing, request: Record, sectors: int, direction: int, counts: np.ndarray
+    machine: Record, backing: Backing, request: Request, sectors: int, direction: int, counts: np.ndarray
 ) -> None:
     if is_on_host(request.route):
         cross_link(machine, sectors, direction, counts)
@@ -179,7 +180,7 @@ def _to_memory(
 
 
 @routine
-def _pass_through(machine: Record, backing: Backing, request: Record, counts: np.ndarray) -> None:
+def _pass_through(machine: Record, backing: Backing, request: Request, counts: np.ndarray) -> None:
     """An atomic that no cache serves is a read and a write."""
     for direction in (READ, WRITE):
         if request.direction in (direction, ATOMIC):
@@ -194,21 +195,20 @@ def _forget(l2: L2, place: Place, line: int, bits: int) -> None:
 
 
 @inlined
-def _invalidate_copies(l2: L2, request: Record) -> None:
+def _invalidate_copies(l2: L2, request: Request) -> None:
     """The other partitions' copies of the written sectors are stale."""
     if l2.machine.l2_partition_rule == HOME:
-        line, _ = first_line(request.access, l2.cache.line_shift)
         for other in range(1, l2.cache.copies):
             partition = request.home + other
             partition -= l2.cache.copies * (partition >= l2.cache.copies)
-            _forget(l2, Place(partition, signed(request.copy_set)), line, request.access & SECTORS)
+            _forget(l2, Place(partition, request.copy_set), request.line, request.access & SECTORS)
 
 
 @inlined
-def discard(l2: L2, request: Record) -> None:
+def discard(l2: L2, request: Request) -> None:
     """Forget some sectors in every partition, dirty or not, because memory has newer data."""
-    sectors, line = request.access & SECTORS, first_line(request.access, l2.cache.line_shift)[0]
+    sectors = request.access & SECTORS
     for partition in range(l2.cache.copies):
         # It is in one set where it is at home, and in the other where it is a copy.
         for index in (request.home_set, request.copy_set):
-            _forget(l2, Place(partition, signed(index)), line, sectors | (sectors << DIRTY_SHIFT))
+            _forget(l2, Place(partition, index), request.line, sectors | (sectors << DIRTY_SHIFT))

@@ -10,20 +10,20 @@ import numpy as np
 
 from tracekit.models import counters as c
 from tracekit.models.caches import long_sets
-from tracekit.models.caches.cache import ABSENT, find, look_up
-from tracekit.models.caches.entries import DIRTY, dirty_in, line_of, span_of
+from tracekit.models.caches.cache import ABSENT, Found, find, look_up
+from tracekit.models.caches.entries import DIRTY, TAG, dirty_in, entry_for, span_of
 from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.long_sets import LongSets
 from tracekit.models.caches.memory import Backing, transfer
-from tracekit.models.caches.requests import Slicing
+from tracekit.models.caches.requests import Request, Slicing
 from tracekit.models.caches.sets import start_of, to_front
 from tracekit.models.machine import Record
 from tracekit.models.policies.contract import NORMAL, Lookup
 from tracekit.models.policies.replacement import ignores_hits_on_newest
 from tracekit.models.policies.steering import Asker, Steering, empty_unit, is_steered
 from tracekit.models.policies.users import forget_prefetch, look_up_for
-from tracekit.models.sectors import first_line, widen
-from tracekit.support.jit import count_bits, inlined, leading_zeros, routine, set_to_zero, signed, unsigned
+from tracekit.models.sectors import widen
+from tracekit.support.jit import count_bits, inlined, leading_zeros, routine, set_to_zero, unsigned
 from tracekit.support.jit.vectors import WIDE, which_exceed, which_match
 from tracekit.trace.traits import READ, WRITE
 
@@ -46,79 +46,75 @@ class Place(NamedTuple):
 
 
 @inlined
-def home_of(request: Record) -> Place:
-    return Place(signed(request.home), signed(request.home_set))
+def home_of(request: Request) -> Place:
+    return Place(request.home, request.home_set)
 
 
 @inlined
-def place_in(request: Record, partition: int) -> Place:
+def place_in(request: Request, partition: int) -> Place:
     """Where the request's line, or a copy of it, lies in a partition."""
-    return Place(signed(partition), signed(request.home_set if partition == request.home else request.copy_set))
+    return Place(partition, request.home_set if partition == request.home else request.copy_set)
 
 
 @inlined
-def slice_number(slicing: Slicing, request: Record, partition: int) -> int:
+def slice_number(slicing: Slicing, request: Request, partition: int) -> int:
     """Among the slices of all partitions."""
     return partition * slicing.slices + request.slice
 
 
 @inlined
-def line_in(l2: L2, request: Record, place: Place, counts: np.ndarray) -> tuple[int, int]:
-    """The position and the entry of the request's line, which takes a way if it has none and no policy objects."""
-    position, entry, evicted = _look_up(l2, l2.long, l2.steering, request, place, counts)
+def line_in(l2: L2, request: Request, place: Place, counts: np.ndarray) -> tuple[int, int, bool]:
+    """The position and the entry of the request's line, and whether it had one. If not, it takes a way, unless a
+    policy objects."""
+    position, entry, evicted, is_hit = _look_up(l2, l2.long, l2.steering, request, place, counts)
     if evicted & DIRTY:
         write_back(l2, request.slice, evicted, counts)
-    return position, entry
+    return position, entry, is_hit
 
 
 @inlined
 def _look_up(
-    l2: L2, long: LongSets | None, steering: Steering | None, request: Record, place: Place, counts: np.ndarray
-) -> tuple[int, int, int]:
-    cache, tags = l2.cache, l2.tags
-    line, _ = first_line(request.access, cache.line_shift)
+    l2: L2, long: LongSets | None, steering: Steering | None, request: Request, place: Place, counts: np.ndarray
+) -> tuple[int, int, int, bool]:
+    cache, tags, line = l2.cache, l2.tags, request.line
     if long is not None:
         return long_sets.look_up(long, cache, (tags, l2.written), place.partition, place.set, line)
     start = start_of(cache, place.partition, place.set)
     entry = tags[unsigned(start)]
-    if not is_steered(steering) and ignores_hits_on_newest(cache) and line_of(entry) == line:  # the commonest hit
-        return start, entry, 0
+    if not is_steered(steering) and ignores_hits_on_newest(cache) and (entry & TAG) == entry_for(line):
+        return start, entry, 0, True  # the commonest hit
     has_partial = l2.has_partial[unsigned(request.slice)] and _survey_list(cache, tags, start, True)[0] != 0
     if steering is not None and steering.hooks:
-        position, entry, evicted, moved_from = _look_up_steered(l2, steering, request, place, counts)
+        found = _look_up_steered(l2, steering, request, place, counts)
     else:
-        position, entry, evicted, moved_from = look_up(cache, tags, place.partition, place.set, Lookup(line, NORMAL))
+        found = look_up(cache, tags, place.partition, place.set, Lookup(line, NORMAL))
     if has_partial:
-        to_front(cache, l2.written, start, moved_from, l2.written[unsigned(start + moved_from)], False)
-    return position, entry, evicted
+        to_front(cache, l2.written, start, found.way, l2.written[unsigned(start + found.way)], False)
+    return found.position, found.entry, found.evicted, found.is_hit
 
 
 @inlined
-def asker_in(l2: L2, steering: Steering, request: Record, partition: int, counts: np.ndarray) -> Asker:
+def asker_in(l2: L2, steering: Steering, request: Request, partition: int, counts: np.ndarray) -> Asker:
     unit, first_set = slice_number(l2.slicing, request, partition), request.slice * l2.slicing.slice_sets
     is_write, is_prefetch = request.direction != READ, request.is_by_policy != 0
-    return Asker(steering, unit, first_set, request.pc, signed(request.sm), is_write, is_prefetch, counts, c.L2_POLICY)
+    return Asker(steering, unit, first_set, request.pc, request.sm, is_write, is_prefetch, counts, c.L2_POLICY)
 
 
 @inlined
-def _look_up_steered(
-    l2: L2, steering: Steering, request: Record, place: Place, counts: np.ndarray
-) -> tuple[int, int, int, int]:
+def _look_up_steered(l2: L2, steering: Steering, request: Request, place: Place, counts: np.ndarray) -> Found:
     cache, useful = l2.cache, counts[c.L2_POLICY.prefetches_useful]
-    line, _ = first_line(request.access, cache.line_shift)
     asker = asker_in(l2, steering, request, place.partition, counts)
-    found = look_up_for(asker, cache, l2.tags, place.partition, place.set, Lookup(line, NORMAL))
+    found = look_up_for(asker, cache, l2.tags, place.partition, place.set, Lookup(request.line, NORMAL))
     if counts[c.L2_POLICY.prefetches_useful] > useful:
         _forget_prefetch(steering, cache, l2.slicing, l2.tags, request)
     return found
 
 
 @routine
-def _forget_prefetch(steering: Steering, cache: Geometry, slicing: Slicing, tags: np.ndarray, request: Record) -> None:
+def _forget_prefetch(steering: Steering, cache: Geometry, slicing: Slicing, tags: np.ndarray, request: Request) -> None:
     """A prefetch is useful once, however many partitions it has filled."""
-    line, _ = first_line(request.access, cache.line_shift)
     for partition in range(cache.copies):
-        position = find(cache, tags, partition, place_in(request, partition).set, line)
+        position = find(cache, tags, partition, place_in(request, partition).set, request.line)
         if position != ABSENT:
             first = start_of(cache, partition, request.slice * slicing.slice_sets)
             forget_prefetch(steering, slice_number(slicing, request, partition), position - first)

@@ -141,8 +141,8 @@ def find(long: LongSets, cache: Geometry, tags: np.ndarray, copy: int, index: in
 @routine
 def look_up(
     long: LongSets, cache: Geometry, arrays: tuple[np.ndarray, np.ndarray], copy: int, index: int, line: int
-) -> tuple[int, int, int]:
-    """The position of a line's entry, that entry, and the one that it evicted.
+) -> tuple[int, int, int, bool]:
+    """The position of a line's entry, that entry, the one that it evicted, and whether it hit.
 
     `arrays` are the tags, and the values that move with the entries that have partial sectors.
     """
@@ -167,7 +167,7 @@ def look_up(
         state.held += 1
     state.free_slots -= slots[slot] == 0
     log[head], slots[slot], state.head = entry, entry_for(line) | head, head + 1
-    return start + _give(state, log, head), entry, evicted
+    return start + _give(state, log, head), entry, evicted, place != ABSENT
 
 
 @routine

@@ -24,7 +24,7 @@ BACKING_FIELDS = ("logged", "dram_reads", "dram_writes")  # the log's length, an
 
 
 class Backing(NamedTuple):
-    l3: Record  # a geometry, with a copy for each L2 slice
+    l3: Geometry  # with a copy for each L2 slice
     tags: np.ndarray
     log: np.ndarray  # of DRAM_ACCESS; empty if none is kept
     state: Record  # with BACKING_FIELDS
@@ -53,10 +53,10 @@ def _dram(backing: Backing, access: int, direction: int, counts: np.ndarray) -> 
 @routine
 def _through_l3(backing: Backing, l2_slice: int, access: int, direction: int, counts: np.ndarray) -> None:
     """Write-back, and allocating on both reads and writes."""
-    l3, tags, span = loaded(backing.l3), backing.tags, access & ~SECTORS
+    l3, tags, span = backing.l3, backing.tags, access & ~SECTORS
     while access & SECTORS:
         line, sectors = first_line(access, l3.line_shift)
-        position, entry, evicted, _ = look_up(l3, tags, l2_slice, set_of(l3, line), Lookup(line, NORMAL))
+        position, entry, evicted, _, _ = look_up(l3, tags, l2_slice, set_of(l3, line), Lookup(line, NORMAL))
         _dram(backing, span_of(evicted, l3.line_shift) | widen(dirty_in(evicted), l3.fill), WRITE, counts)
         wanted = access & sectors
         if direction == READ:

@@ -6,10 +6,10 @@ with an unanswered read from the same GPC. traces/silicon/README.md has the meas
 
 import numpy as np
 
-from tracekit.models.caches.requests import PLAIN, TIME_STEP, is_cached
+from tracekit.models.caches.requests import PLAIN, TIME_STEP, Request, is_cached
 from tracekit.models.hashing import below, scramble
 from tracekit.models.machine import Record, record_type
-from tracekit.models.sectors import SECTORS, line_within, words_in
+from tracekit.models.sectors import SECTORS, USUAL_LINE_SHIFT, line_within, words_in
 from tracekit.models.timing.records import DRAM, NEAR
 from tracekit.support.jit import count_bits, inlined, signed, unsigned
 from tracekit.trace.traits import READ
@@ -33,34 +33,39 @@ STORE_FIELDS = (
 
 
 @inlined
-def _identity(request: Record) -> int:
-    return scramble(request.access ^ (signed(request.gpc) << 54))
+def _identity(access: int, gpc: int) -> int:
+    return scramble(access ^ (gpc << 54))
+
+
+@inlined
+def _line_hash(request: Request) -> int:
+    return scramble(line_within(request.access, USUAL_LINE_SHIFT))
 
 
 @inlined
 def pending_slot(request: Record) -> int:
     """Where a read looks for an earlier one, among its slice's PENDING_READ records."""
-    return below(_identity(request), PENDING_PER_SLICE)
+    return below(_identity(request.access, request.gpc), PENDING_PER_SLICE)
 
 
 @inlined
-def pending_position(request: Record) -> int:
+def pending_position(request: Request) -> int:
     return request.slice * PENDING_PER_SLICE + request.pending
 
 
 @inlined
-def busy_position(request: Record) -> int:
-    return request.slice * BUSY_PER_SLICE + below(scramble(line_within(request.access)), BUSY_PER_SLICE)
+def busy_position(request: Request) -> int:
+    return request.slice * BUSY_PER_SLICE + below(_line_hash(request), BUSY_PER_SLICE)
 
 
 @inlined
-def note_line(machine: Record, lines: np.ndarray, request: Record, now: int, found_in: int) -> tuple[int, int]:
+def note_line(machine: Record, lines: np.ndarray, request: Request, now: int, found_in: int) -> tuple[int, int]:
     """Returns where a read's data comes from, and the sectors asked of its line in this round.
 
     A line that DRAM was asked for in this round is still on its way.
     """
     line, sectors = lines[unsigned(busy_position(request))], count_bits(request.access & SECTORS)
-    key = np.int32(((scramble(line_within(request.access)) >> 8) + now) & 0x7FFFFFFF)
+    key = np.int32(((_line_hash(request) >> 8) + now) & 0x7FFFFFFF)
     is_known = line.key == key
     line.key, line.sectors = key, min(line.sectors + sectors, 0xFFFF) if is_known else sectors
     if found_in == DRAM:
@@ -79,12 +84,12 @@ def _cycles_apart(time: int, other: int) -> int:
 
 
 @inlined
-def is_mergeable_read(request: Record) -> bool:
+def is_mergeable_read(request: Request) -> bool:
     return request.direction == READ and is_cached(request.route) and request.role == PLAIN
 
 
 @inlined
-def _by_chance(machine: Record, earlier: Record, request: Record, gpc_requests: int) -> bool:
+def _by_chance(machine: Record, earlier: Record, request: Request, gpc_requests: int) -> bool:
     """For a GPU that is given a fixed chance. A miss is always unanswered, unless the GPC's round is crowded."""
     earlier.count += 1
     seeded = scramble(request.access ^ (machine.schedule_seed << 32))
@@ -95,9 +100,9 @@ def _by_chance(machine: Record, earlier: Record, request: Record, gpc_requests: 
 
 
 @inlined
-def merge_read(machine: Record, earlier: Record, request: Record, now: int, gpc_requests: int) -> bool:
+def merge_read(machine: Record, earlier: Record, request: Request, now: int, gpc_requests: int) -> bool:
     """Whether an earlier read carries this one. If not, it takes that one's place; `note_source` must follow."""
-    key = np.int32(scramble(_identity(request) + now) >> 32)
+    key = np.int32(scramble(_identity(request.access, request.gpc) + now) >> 32)
     if earlier.key != key:
         earlier.key, earlier.count = key, 0
     elif earlier.carried < machine.l2_merged_reads and (

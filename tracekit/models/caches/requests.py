@@ -12,8 +12,10 @@ from tracekit.gpu.spec import Gpu
 from tracekit.models.caches.geometry import Geometry, cache_geometry, reciprocal, sets_and_ways
 from tracekit.models.hashing import below, divide, scramble, set_of
 from tracekit.models.machine import Record, record_type
-from tracekit.models.sectors import SECTOR_BYTES, first_line
+from tracekit.models.policies.steering import Steering
+from tracekit.models.sectors import SECTOR_BYTES, line_within
 from tracekit.support.jit import inlined, signed
+from tracekit.trace.schema import NULL
 
 _HOME_SHIFT = 12  # partitions alternate in 4 KiB pieces
 # Where a request's data lives, and whether L2 keeps it.
@@ -46,6 +48,29 @@ SIGNED_REQUEST = record_type(
 )
 
 
+class Request(NamedTuple):
+    """A REQUEST by value. Read through its record, every field would be loaded and tested again after each store."""
+
+    access: int
+    words: int
+    line: int
+    home_set: int
+    copy_set: int
+    slice: int
+    direction: int
+    route: int
+    near: int
+    home: int
+    fetch: int
+    role: int
+    gpc: int
+    time: int
+    pending: int
+    pc: int  # these three only for a user's policy
+    sm: int
+    is_by_policy: int
+
+
 class Slicing(NamedTuple):
     slices: int  # in a partition
     per_slices: int
@@ -66,6 +91,37 @@ def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
 
 
 @inlined
+def _signature(steering: Steering | None, record: Record) -> tuple[int, int, int]:
+    return (NULL, NULL, 0) if steering is None else (record.pc, signed(record.sm), signed(record.is_by_policy))
+
+
+@inlined
+def request_in(record: Record, l2: Geometry, steering: Steering | None, direction: int) -> Request:
+    """`direction` is the record's. A caller that knows it gets shorter code by saying so."""
+    pc, sm, is_by_policy = _signature(steering, record)
+    return Request(
+        access=record.access,
+        words=record.words,
+        line=line_within(record.access, l2.line_shift),
+        home_set=signed(record.home_set),
+        copy_set=signed(record.copy_set),
+        slice=signed(record.slice),
+        direction=signed(direction),
+        route=signed(record.route),
+        near=signed(record.near),
+        home=signed(record.home),
+        fetch=signed(record.fetch),
+        role=signed(record.role),
+        gpc=signed(record.gpc),
+        time=signed(record.time),
+        pending=signed(record.pending),
+        pc=pc,
+        sm=sm,
+        is_by_policy=is_by_policy,
+    )
+
+
+@inlined
 def is_cached(route: int) -> bool:
     return route in (DEVICE, HOST)
 
@@ -82,7 +138,7 @@ def address_request(l2: Geometry, slicing: Slicing, request: Record) -> None:
     Neighbouring sets are in different slices, and each run of them begins at a random one, so no stride favours any.
     """
     access, home = request.access, signed(request.near)
-    line, _ = first_line(access, l2.line_shift)
+    line = line_within(access, l2.line_shift)
     if slicing.homes > 1:
         # Of as many neighbouring pieces as there are partitions, each gets one, so all its sets fill evenly.
         piece = access >> _HOME_SHIFT

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.models.caches.cache import ABSENT, look_up
+from tracekit.models.caches.cache import ABSENT, Found, look_up
 from tracekit.models.caches.entries import entry_for
 from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.sets import start_of, to_back, to_front, way_with
@@ -26,9 +26,7 @@ from tracekit.trace.schema import MAX_ADDRESS
 
 
 @inlined
-def _steered_look_up(
-    asker: Asker, cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lookup
-) -> tuple[int, int, int, int]:
+def _steered_look_up(asker: Asker, cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lookup) -> Found:
     steering, unit = asker.steering, unsigned(asker.unit)
     steering.units[unit].clock += 1
     access, start, entry = (
@@ -46,10 +44,10 @@ def _steered_look_up(
             asker.counts[asker.counters.prefetches_useful] += 1
             note &= ~PREFETCHED
     elif replacement.bypass(lookup):
-        return ABSENT, 0, 0, 0
+        return Found(ABSENT, 0, 0, 0, False)
     elif has_hook(steering, hooks.BYPASS) and not asker.is_prefetch and ask(asker, hooks.BYPASS, access, 0, False):
         asker.counts[asker.counters.bypasses] += 1
-        return ABSENT, 0, 0, 0
+        return Found(ABSENT, 0, 0, 0, False)
     else:
         way = make_room(asker, cache, tags, copy, index, lookup)
         evicted = tags[unsigned(start + way)]
@@ -67,13 +65,11 @@ def _steered_look_up(
     if move == BACK:
         first, place = place, to_back(tags, start + place, start + cache.ways) - start
         move_back(notes, beside + first, beside + place)
-    return start + place, entry, evicted, way
+    return Found(start + place, entry, evicted, way, is_hit)
 
 
 @inlined
-def look_up_for(
-    asker: Asker | None, cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lookup
-) -> tuple[int, int, int, int]:
+def look_up_for(asker: Asker | None, cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lookup) -> Found:
     """`look_up`, by way of the asker's policy if there is one."""
     if asker is not None:
         return _steered_look_up(asker, cache, tags, copy, index, lookup)

@@ -167,7 +167,9 @@ def _any_path(gpc: Gpc, asker: Asker | None, visit: _Visit, path: Record, access
 
 @inlined
 def _touch_steered(asker: Asker, cache: Geometry, tags: np.ndarray, copy: int, index: int, access: int) -> int:
-    position, entry, _, _ = look_up_for(asker, cache, tags, copy, index, Lookup(line_within(access), NORMAL))
+    position, entry, _, _, _ = look_up_for(
+        asker, cache, tags, copy, index, Lookup(line_within(access, cache.line_shift), NORMAL)
+    )
     if position != ABSENT:
         tags[unsigned(position)] = entry | (access & SECTORS)
     if not asker.is_write:
@@ -184,13 +186,13 @@ def _plain_path(
     tags, wrap, count, hits, above, flips, hit = gpc.tags, len(ring) - 1, 0, 0, -1, 0, 1
     while cursor < end:
         access = ring[unsigned(cursor & wrap)]
-        line, gpc.regions[region_of(access)] = line_within(access), True
+        line, gpc.regions[region_of(access)] = line_within(access, cache.line_shift), True
         if (line >> cache.index_bits) != above:
             above = line >> cache.index_bits
             flips = flips_of(cache, above)
         prefetch_to_read(ring, (cursor + 4 * _LOOK_AHEAD) & wrap)
         if (is_write or not hit) and cursor + _LOOK_AHEAD < end:  # a long instruction's other sets may be cold too
-            later = set_of(cache, line_within(ring[unsigned((cursor + _LOOK_AHEAD) & wrap)]))
+            later = set_of(cache, line_within(ring[unsigned((cursor + _LOOK_AHEAD) & wrap)], cache.line_shift))
             prefetch(tags, start_of(cache, copy, later))
             if asker is not None:
                 prefetch_beside(asker.steering, asker.unit, later * cache.stride)

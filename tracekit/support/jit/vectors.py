@@ -27,15 +27,26 @@ def _as_bits(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), INT64)
 
 
+def _tested(builder: Any, data: Any, start: Any, size: int, test: Callable[[Any], Any]) -> Any:
+    """A bit for each value. Taken four at a time they come in half the time, since LLVM then needs no shuffles."""
+    bits, step = INT64(0), NARROW if data.type.pointee == INT64 else size
+    for first in range(0, size, step):
+        _, values = _load(builder, data, builder.add(start, INT64(first)), step)
+        bits = builder.or_(bits, builder.shl(_as_bits(builder, test(values)), INT64(first)))
+    return bits
+
+
 def _packed(flags: np.ndarray) -> int:
     return (np.asarray(flags) << np.arange(len(flags))).sum()
 
 
 def _matcher(size: int) -> Callable[[np.ndarray, int, int, int], int]:
     def generate(builder: Any, data: Any, start: Any, mask: Any, wanted: Any) -> Any:
-        _, values = _load(builder, data, start, size)
-        masked = builder.and_(values, _splat(builder, values, mask))
-        return _as_bits(builder, builder.icmp_unsigned("==", masked, _splat(builder, values, wanted)))
+        def matches(values: Any) -> Any:
+            masked = builder.and_(values, _splat(builder, values, mask))
+            return builder.icmp_unsigned("==", masked, _splat(builder, values, wanted))
+
+        return _tested(builder, data, start, size, matches)
 
     @compiled_as(generate)
     def which_match(array: np.ndarray, start: int, mask: int, wanted: int) -> int:
@@ -51,9 +62,7 @@ def _pusher(size: int) -> Callable[[np.ndarray, int, int, int], int]:
         order = ir.VectorType(INT32, size)([size, *range(size - 1)])
         shifted = builder.shuffle_vector(values, _splat(builder, values, value), order)
         moves = builder.icmp_signed("<=", values.type(list(range(size))), _splat(builder, values, last))
-        # Volatile, or LLVM makes it a masked store, from which the host cannot forward to the next load.
-        store = builder.store(builder.select(moves, shifted, values), pointer, align=values.type.element.width // 8)
-        store.descr = partial(_describe_as_volatile, store.descr)
+        _store_whole(builder, builder.select(moves, shifted, values), pointer)
         return builder.sext(builder.extract_element(values, INT32(size - 1)), INT64)
 
     @compiled_as(generate)
@@ -67,16 +76,36 @@ def _pusher(size: int) -> Callable[[np.ndarray, int, int, int], int]:
     return push
 
 
+def _generate_put(builder: Any, data: Any, position: Any, value: Any) -> None:
+    pointer, values = _load(builder, data, builder.and_(position, INT64(-NARROW)), NARROW)
+    place = _splat(builder, values, builder.and_(position, INT64(NARROW - 1)))
+    is_own = builder.icmp_signed("==", values.type(list(range(NARROW))), place)
+    _store_whole(builder, builder.select(is_own, _splat(builder, values, value), values), pointer)
+
+
+@compiled_as(_generate_put)
+def put(array: np.ndarray, position: int, value: int) -> None:
+    """For a value that is soon read as part of a vector. After a plain store, that load would wait some 25 cycles."""
+    array[position] = value
+
+
+def _store_whole(builder: Any, values: Any, pointer: Any) -> None:
+    """Volatile, or LLVM makes it a masked store, from which the host cannot forward to the next load."""
+    store = builder.store(values, pointer, align=values.type.element.width // 8)
+    store.descr = partial(_describe_as_volatile, store.descr)
+
+
 def _describe_as_volatile(describe: Callable[[list[str]], None], text: list[str]) -> None:
     describe(text)
     text[-1] = text[-1].replace("store", "store volatile", 1)
 
 
 def _generate_exceed(builder: Any, data: Any, start: Any) -> Any:
-    _, values = _load(builder, data, start, WIDE)
-    extra = builder.and_(builder.lshr(values, _splat(builder, values, INT64(8))), builder.not_(values))
-    extra = builder.and_(extra, _splat(builder, values, INT64(0xFF)))
-    return _as_bits(builder, builder.icmp_unsigned("!=", extra, values.type(None)))
+    def exceeds(values: Any) -> Any:
+        extra = builder.and_(builder.lshr(values, _splat(builder, values, INT64(8))), builder.not_(values))
+        return builder.icmp_unsigned("!=", builder.and_(extra, _splat(builder, values, INT64(0xFF))), values.type(None))
+
+    return _tested(builder, data, start, WIDE, exceeds)
 
 
 @compiled_as(_generate_exceed)
