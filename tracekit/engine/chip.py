@@ -11,7 +11,7 @@ from tracekit.engine.outputs import Outputs
 from tracekit.engine.setup import Setup
 from tracekit.models import counters as c
 from tracekit.models.caches import merging
-from tracekit.models.caches.geometry import is_usual, lay_out, loaded, no_cache, usual_l2
+from tracekit.models.caches.geometry import is_usual, lay_out, loaded, usual
 from tracekit.models.caches.l2 import Counts, first_partition, serve
 from tracekit.models.caches.l2_prefetch import ask_for_prefetch, is_held, may_cause_prefetch
 from tracekit.models.caches.l2_sets import L2, empty_slices
@@ -164,7 +164,7 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
     """
     progress, cache, l3, log = work.progress[0], loaded(state.l2[0]), loaded(state.l3[0]), work.log
     if usual_form is not None:
-        cache, l3, log = usual_l2(state.l2[0]), no_cache(), log[:0]
+        cache, l3, log = usual(state.l2[0], cache.sets, WIDE, 0), usual(state.l3[0], 0, WIDE, 0), log[:0]
     backing = Backing(l3, state.l3_tags, log, progress)
     l2 = L2(
         machines[0],
@@ -183,7 +183,9 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
             _empty(l2, work)
             progress.is_emptied = True
         requests = work.copied if progress.is_step else inbox.requests
-        if progress.queued and not _serve_queue(l2, l2.steering, requests, work, usual_form is None and work.row_steps[2] != 0):
+        if progress.queued and not _serve_queue(
+            l2, l2.steering, requests, work, usual_form is None and work.row_steps[2] != 0
+        ):
             return False
         if progress.round == work.rounds:
             return True
@@ -252,7 +254,10 @@ def _serve_request(
     l2: L2, steering: Steering | None, work: Work, batch: _Batch, account: int, request: Request
 ) -> None:
     machine, progress, (now, is_step, by_slice, sums) = l2.machine, work.progress[0], batch
-    counts, earlier = _counts_of(work, by_slice, account, request), work.pending[unsigned(merging.pending_position(request))]
+    counts, earlier = (
+        _counts_of(work, by_slice, account, request),
+        work.pending[unsigned(merging.pending_position(request))],
+    )
     may_merge = merging.is_mergeable_read(request) and machine.l2_merged_reads > 1 and not is_step
     if may_merge and merging.merge_read(machine, earlier, request, now, work.round_sizes[unsigned(request.gpc)]):
         counts.first[c.MERGED_READS] += count_bits(request.access & SECTORS)

@@ -9,30 +9,29 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine import tape
-from tracekit.engine.gpc_notes import note_round, note_signal, note_work, place_of
-from tracekit.engine.gpc_state import Own, Tables
+from tracekit.engine.gpc_notes import note_round, note_signal, note_turn, place_of
+from tracekit.engine.gpc_state import Own, Tables, Visit
 from tracekit.engine.ledger import Ledger, Source, account_for, is_one_key_a_block, key_for
 from tracekit.engine.look_ahead import look_ahead, prefetch_l1_sets
 from tracekit.engine.outputs import ACCOUNTS, ARRIVALS, EVENTS, NOTHING, OPENINGS, REQUESTS, TURNS, Outputs
 from tracekit.engine.plan import Epoch
 from tracekit.engine.setup import Setup
 from tracekit.models import kinds
-from tracekit.models.access.footprint import MOST_LINES
-from tracekit.models.caches.geometry import loaded
+from tracekit.models.caches.geometry import Geometry, loaded
 from tracekit.models.caches.merging import close_stores, pending_slot
 from tracekit.models.caches.requests import Slicing, address_request
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, is_steered, new_steering
 from tracekit.models.scheduling import rounds
-from tracekit.models.sm.first_level import Accesses, Instruction
-from tracekit.models.sm.hardware import L1, ONWARD, REGIONS, Gpc, Outbox, gpc_caches, start_launch
+from tracekit.models.sm.hardware import L1, REGIONS, Gpc, Outbox, gpc_caches, sm_records, start_launch, usual_l1
+from tracekit.models.sm.instruction import Accesses, Instruction
 from tracekit.models.sm.issue import MOST_REQUESTS, issue
 from tracekit.models.sm.local import NOT_LOCAL, warp_slot
 from tracekit.models.sm.paths import paths_of
 from tracekit.models.timing import departures, records
 from tracekit.models.timing.prices import prices_of
 from tracekit.support.allocate import scratch
-from tracekit.support.jit import entry_point, inlined, signed, take_number, unsigned
+from tracekit.support.jit import entry_point, inlined, routine, signed, take_number, unsigned
 from tracekit.support.jit.ahead import is_uncompiled
 from tracekit.trace.traits import NO_DIRECTION
 
@@ -46,7 +45,6 @@ class _States(NamedTuple):
     steering: Steering | None
     caches: np.ndarray
     tags: np.ndarray
-    onward: np.ndarray
     regions: np.ndarray
     running: np.ndarray
     departures: np.ndarray
@@ -62,7 +60,7 @@ class Gpcs:
             with_pc=setup.tapes_pcs(level),
             launches=setup.launches,
             l1_forms=l1_forms,
-            sms=sms,
+            sms=sm_records(sms, caches),
             buffers=setup.memory.buffers,
             paths=paths_of(setup.gpu),
             slicing=slicing,
@@ -75,7 +73,6 @@ class Gpcs:
             steering=steering if setup.has_policy else None,
             caches=np.tile(caches, (count, 1)),
             tags=scratch((count, length), dense=True),
-            onward=scratch((count, MOST_LINES), ONWARD),
             regions=np.zeros((count, REGIONS), bool),
             running=np.empty((count, 0), np.int64),
             departures=np.zeros((count, sms["in_gpc"].max() + 3), departures.DEPARTURES),
@@ -123,7 +120,6 @@ def _run_gpcs(
             machines[0],
             caches,
             states.tags[n],
-            states.onward[n],
             states.regions[n],
             l2[0],
             states.steering,
@@ -159,8 +155,9 @@ def _run_rounds(tables: Tables, epoch: Epoch, own: Own) -> int:
         launch = rounds.admit(epoch.blocks, own.number, own.running, progress)
         if launch != rounds.NO_LAUNCH:
             start_launch(own.gpc, tables.l1_forms[tables.launches[launch].l1_form], is_first)
+        l1 = usual_l1(own.gpc)
         while progress.block < progress.running:
-            lacks = _visit_block(tables, epoch, own, epoch.blocks[own.running[progress.block]])
+            lacks = _visit_block(tables, epoch, own, l1, epoch.blocks[unsigned(own.running[unsigned(progress.block)])])
             if lacks != NOTHING:
                 return lacks
         note_round(own, progress.round - epoch.first_round)
@@ -169,32 +166,36 @@ def _run_rounds(tables: Tables, epoch: Epoch, own: Own) -> int:
 
 
 @inlined
-def _visit_block(tables: Tables, epoch: Epoch, own: Own, block: Record) -> int:
-    progress = own.progress
+def _visit_block(tables: Tables, epoch: Epoch, own: Own, l1: Geometry, block: Record) -> int:
+    progress, sm, place, seats = (
+        own.progress,
+        tables.sms[unsigned(block.sm)],
+        place_of(tables, block),
+        tables.seating[1],
+    )
+    luck = (block.block << 32) ^ (progress.round - block.start)
+    visit = Visit(block, sm, own.departures[unsigned(sm.in_gpc)], l1, place, place * seats, seats, luck)
     look_ahead(epoch, own.running, progress.block + 1, progress.running)
-    prefetch_l1_sets(epoch, own.gpc, tables.sms[block.sm], block, tables.with_pc)
+    prefetch_l1_sets(epoch, own.gpc, visit, tables.with_pc)
     if block.in_step == progress.round and not progress.turns:
         if progress.openings == len(own.openings):
             return OPENINGS
-        opening, progress.openings = own.openings[progress.openings], progress.openings + 1
-        opening.place, opening.launch, opening.block = place_of(tables, block), block.launch, block.block
+        opening, progress.openings = own.openings[unsigned(progress.openings)], progress.openings + 1
+        opening.place, opening.launch, opening.block = place, block.launch, block.block
         opening.is_start = block.start == progress.round
-    sm = own.departures[unsigned(tables.sms[block.sm].in_gpc)]
-    departures.begin_visit(own.gpc.machine, sm, block, progress.round)
+    departures.begin_visit(own.gpc.machine, visit.departures, block, progress.round)
     while progress.turns < block.warps:
-        warp = epoch.warps[unsigned(rounds.warp_in_turn(block, progress))]
-        progress.time = departures.departure(sm, block)
-        lacks = _take_turn(tables, epoch, own, block, warp)
+        lacks = _take_turn(tables, epoch, own, visit, epoch.warps[unsigned(rounds.warp_in_turn(block, progress))])
         if lacks != NOTHING:
             return lacks
         if progress.timed < progress.turn_count:
-            departures.end_turn(tables.prices, sm, own.turns[unsigned(progress.timed)])
+            departures.end_turn(tables.prices, visit.departures, own.turns[unsigned(progress.timed)])
             progress.timed += 1
         if rounds.end_turn(block, progress):
             close_stores(progress)
-    _address_requests(tables.slicing, own)
     rounds.leave_block(block, epoch.warps, own.running, progress)
     progress.account = _NO_ACCOUNT
+    _address_requests(own.gpc.l2, tables.slicing, own.outbox.requests, own.slices, progress)
     return NOTHING
 
 
@@ -202,72 +203,78 @@ def _visit_block(tables: Tables, epoch: Epoch, own: Own, block: Record) -> int:
 
 
 @inlined
-def _take_turn(tables: Tables, epoch: Epoch, own: Own, block: Record, warp: Record) -> int:
+def _take_turn(tables: Tables, epoch: Epoch, own: Own, visit: Visit, warp: Record) -> int:
     """Issue a warp's instructions up to the one that begins its next turn."""
-    progress, outbox, sm, ring = own.progress, own.outbox, tables.sms[unsigned(block.sm)], epoch.ring
-    with_pc, wrap, ends_turn = tables.with_pc, len(ring) - 1, 0
-    while rounds.can_issue(warp):
-        cursor = warp.cursor
+    progress, outbox, block, ring = own.progress, own.outbox, visit.block, epoch.ring
+    with_pc, wrap, ends_turn, cursor = tables.with_pc, len(ring) - 1, 0, warp.cursor
+    while cursor < warp.end and not warp.at_barrier:
         header = ring[unsigned(cursor & wrap)]
         if header & ends_turn:
             break
         path, length = tables.paths[unsigned(tape.path_of(header))], tape.length_of(header)
-        if path.kind == kinds.WAIT and epoch.signals[warp.signal].round > progress.round:
+        if path.kind == kinds.WAIT and epoch.signals[unsigned(warp.signal)].round > progress.round:
             break
-        lacks = _what_is_lacking(own, 2 * length if is_steered(own.gpc.steering) else length)
+        lacks = _what_is_lacking(own, header, path, 2 * length if is_steered(own.gpc.steering) else length)
         if lacks != NOTHING:
             return lacks
+        pc, first_access = ring[unsigned((cursor + 1) & wrap)], cursor + tape.accesses_offset(header, with_pc)
         if progress.account == _NO_ACCOUNT or not is_one_key_a_block(tables.level):
-            _open_account(tables.level, own.ledger, _source(block, warp, header, ring[(cursor + 1) & wrap]), progress)
-        first_access = cursor + tape.accesses_offset(header, with_pc)
+            if progress.accounts == len(own.ledger.keys):
+                return ACCOUNTS
+            _open_account(tables.level, own.ledger, _source(block, warp, header, pc), progress)
         if header & tape.HAS_WORK:
             work = ring[unsigned((first_access - 2) & wrap)], ring[unsigned((first_access - 1) & wrap)]
-            note_work(tables, own, (block, warp), header, work)
-        turn = own.turns[unsigned(progress.turn_count - 1)]
+            if header & tape.NEW_TURN:
+                note_turn(own, visit, warp, work)
+            else:
+                records.add_work(
+                    own.turns[progress.turn_count - 1], tape.work_of(work[0], work[1]), tape.rows_of(work[1])
+                )
+        turn, cursor, ends_turn = own.turns[unsigned(progress.turn_count - 1)], cursor + 1 + length, tape.NEW_TURN
+        warp.cursor = cursor
         if path.direction != NO_DIRECTION:
             if header & tape.AFTER_PAUSE and turn.packets:
                 close_stores(progress)
             slot = NOT_LOCAL
             if path.is_local:
                 slot = warp_slot(own.gpc.machine, block, tables.launches[block.launch].warps, warp.warp)
-            buffer, counts = tables.buffers[tape.buffer_of(header)], own.ledger.counts[unsigned(progress.account)]
-            prefetch_bytes, pc = tape.prefetch_bytes_of(header), ring[unsigned((cursor + 1) & wrap)]
-            instruction = Instruction(sm, path, buffer, prefetch_bytes, progress.account, counts, turn, pc, block.sm)
-            issue(own.gpc, instruction, Accesses(ring, first_access, cursor + 1 + length, slot), outbox)
             records.note_kind(turn, path)
+            buffer, counts = tables.buffers[tape.buffer_of(header)], own.ledger.counts[unsigned(progress.account)]
+            hinted = tape.prefetch_bytes_of(header)
+            instruction = Instruction(visit.sm, path, buffer, hinted, progress.account, counts, turn, pc)
+            issue(own.gpc, own.gpc.steering, visit.l1, instruction, Accesses(ring, first_access, cursor, slot), outbox)
+        elif path.kind == kinds.BARRIER:
+            warp.at_barrier = True
         elif path.kind in (kinds.ARRIVE, kinds.WAIT):
-            note_signal(own, turn, path.kind, epoch.signals[warp.signal].barrier)
+            note_signal(own, turn, path.kind, epoch.signals[unsigned(warp.signal)].barrier)
             warp.signal += 1
-        warp.cursor, warp.at_barrier, ends_turn = cursor + 1 + length, path.kind == kinds.BARRIER, tape.NEW_TURN
     return NOTHING
 
 
 @inlined
-def _what_is_lacking(own: Own, length: int) -> int:
+def _what_is_lacking(own: Own, header: int, path: Record, length: int) -> int:
     """For an instruction of so many cells, and prefetches."""
     progress = own.progress
+    if header & tape.NEW_TURN and progress.turn_count == len(own.turns):
+        return TURNS
+    if path.direction == NO_DIRECTION:
+        return ARRIVALS if progress.arrivals == len(own.arrivals) else NOTHING
     if progress.requests + MOST_REQUESTS * length > len(own.outbox.requests):
         return REQUESTS
-    if progress.events + length > len(own.outbox.events):
-        return EVENTS
-    if progress.turn_count == len(own.turns):
-        return TURNS
-    if progress.arrivals == len(own.arrivals):
-        return ARRIVALS
-    return ACCOUNTS if progress.accounts == len(own.ledger.keys) else NOTHING
+    return EVENTS if progress.events + length > len(own.outbox.events) else NOTHING
 
 
-@inlined
-def _address_requests(slicing: Slicing, own: Own) -> None:
+@routine
+def _address_requests(l2: Record, slicing: Slicing, requests: np.ndarray, slices: np.ndarray, progress: Record) -> None:
     """This is L2's work, but done here it runs on more threads."""
-    progress, requests, slices, page, jumps = own.progress, own.outbox.requests, own.slices, -1, 0
-    cache, first = loaded(own.gpc.l2), progress.addressed
-    progress.addressed = progress.requests
+    cache, page, jumps = loaded(l2), -1, 0
+    first, progress.addressed = progress.addressed, progress.requests
     for position in range(unsigned(first), unsigned(progress.requests)):
         request = requests[position]
+        access, pending = request.access, pending_slot(request)
         address_request(cache, slicing, request)
-        slices[position], request.pending = request.slice, pending_slot(request)
-        jumps, page = jumps + ((request.access >> _NEAR_BITS) != page), request.access >> _NEAR_BITS
+        slices[position], request.pending = request.slice, pending
+        jumps, page = jumps + ((access >> _NEAR_BITS) != page), access >> _NEAR_BITS
     progress.jumps += jumps
 
 

@@ -1,11 +1,11 @@
 """What the GPC stage notes of each turn and round for the clock."""
 
 from tracekit.engine import tape
-from tracekit.engine.gpc_state import Own, Tables
+from tracekit.engine.gpc_state import Own, Tables, Visit
 from tracekit.models import kinds
 from tracekit.models.hashing import below, scramble
 from tracekit.models.machine import Record
-from tracekit.models.timing import records
+from tracekit.models.timing import departures, records
 from tracekit.support.jit import inlined, signed, unsigned
 
 
@@ -15,17 +15,14 @@ def place_of(tables: Tables, block: Record) -> int:
 
 
 @inlined
-def note_work(tables: Tables, own: Own, who: tuple[Record, Record], header: int, cells: tuple[int, int]) -> None:
-    (block, warp), (first, second), progress, seats = who, cells, own.progress, tables.seating[1]
-    progress.turn_count += (header & tape.NEW_TURN) != 0
-    turn = own.turns[unsigned(progress.turn_count - 1)]
-    if header & tape.NEW_TURN:
-        place = place_of(tables, block)
-        records.begin_turn(turn, block.sm, place, place * seats + min(warp.warp, seats - 1), tape.awaits_of(second))
-        turn.luck = below(
-            scramble((block.block << 32) ^ (signed(warp.warp) << 24) ^ (progress.round - block.start)), 256
-        )
-    records.add_work(turn, tape.work_of(first, second), tape.rows_of(second))
+def note_turn(own: Own, visit: Visit, warp: Record, cells: tuple[int, int]) -> None:
+    """`cells` are its first cells of work."""
+    (first, second), progress, number = cells, own.progress, signed(warp.warp)
+    turn, progress.turn_count = own.turns[unsigned(progress.turn_count)], progress.turn_count + 1
+    where = visit.sm.number, visit.place, visit.first_seat + min(number, visit.seats - 1)
+    records.begin_turn(turn, where, tape.awaits_of(second), tape.work_of(first, second), tape.rows_of(second))
+    turn.luck = below(scramble(visit.luck ^ (number << 24)), 256)
+    progress.time = departures.departure(visit.departures, visit.block)
 
 
 @inlined

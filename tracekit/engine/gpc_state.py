@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine.ledger import Ledger
+from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.requests import Slicing
 from tracekit.models.machine import Record
 from tracekit.models.sm.hardware import Gpc, Outbox
@@ -41,3 +42,16 @@ class Own(NamedTuple):
     departures: np.ndarray  # [SM in the GPC]
     ledger: Ledger
     progress: Record
+
+
+class Visit(NamedTuple):
+    """A block's part of a round."""
+
+    block: Record
+    sm: Record
+    departures: Record  # that SM's
+    l1: Geometry  # see `usual_l1`
+    place: int
+    first_seat: int
+    seats: int
+    luck: int  # of which each warp makes its own

@@ -7,18 +7,19 @@ for them is half of the GPC stage's time.
 import numpy as np
 
 from tracekit.engine import tape
+from tracekit.engine.gpc_state import Visit
 from tracekit.engine.plan import Epoch
-from tracekit.models.caches.geometry import Geometry, loaded
+from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.l2_sets import L2, Place, home_of, place_in
 from tracekit.models.caches.long_sets import LongSets, prefetch_slot
 from tracekit.models.caches.merging import busy_position, pending_position
 from tracekit.models.caches.requests import request_in
 from tracekit.models.caches.sets import start_of
-from tracekit.models.hashing import set_of
+from tracekit.models.hashing import direct_set
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, prefetch_beside
-from tracekit.models.sectors import first_line
-from tracekit.models.sm.hardware import L1, Gpc
+from tracekit.models.sectors import line_within
+from tracekit.models.sm.hardware import Gpc
 from tracekit.support.jit import inlined, prefetch, prefetch_to_read, signed, unsigned
 from tracekit.support.jit.vectors import WIDE
 from tracekit.trace.traits import READ
@@ -44,20 +45,20 @@ def look_ahead(epoch: Epoch, running: np.ndarray, first: int, end: int) -> None:
 
 
 @inlined
-def prefetch_l1_sets(epoch: Epoch, gpc: Gpc, sm: Record, block: Record, with_pc: int) -> None:
-    """Ask for the set of the first access of each warp's next instructions, and for its neighbours."""
-    l1, warps, ring, wrap = loaded(gpc.caches[L1]), epoch.warps, epoch.ring, len(epoch.ring) - 1
-    for member in range(unsigned(block.first_warp), unsigned(block.first_warp + block.warps)):
+def prefetch_l1_sets(epoch: Epoch, gpc: Gpc, visit: Visit, with_pc: int) -> None:
+    """Ask a usual L1 for the set of the first access of each warp's next instructions, and for its neighbours."""
+    (block, sm, l1), warps, ring, wrap = (visit.block, visit.sm, visit.l1), epoch.warps, epoch.ring, len(epoch.ring) - 1
+    copy = sm.in_gpc
+    for member in range(unsigned(block.first_warp), unsigned(block.first_warp + (block.warps if l1.sets else 0))):
         cursor, end, ends_turn, left = warps[member].cursor, warps[member].end, 0, _INSTRUCTIONS
         while left and cursor < end and not (ring[unsigned(cursor & wrap)] & ends_turn):
             header = ring[unsigned(cursor & wrap)]
             length, offset = tape.length_of(header), tape.accesses_offset(header, with_pc)
             if length >= offset:
-                line, _ = first_line(ring[unsigned((cursor + offset) & wrap)], l1.line_shift)
-                index = set_of(l1, line)
-                prefetch(gpc.tags, start_of(l1, sm.in_gpc, index))
-                prefetch(gpc.tags, start_of(l1, sm.in_gpc, index ^ 2))
-                _prefetch_steering(gpc.steering, gpc.first_unit + sm.in_gpc, index * l1.stride)
+                index = direct_set(l1, line_within(ring[unsigned((cursor + offset) & wrap)], l1.line_shift))
+                prefetch(gpc.tags, start_of(l1, copy, index))
+                prefetch(gpc.tags, start_of(l1, copy, index ^ 2))
+                _prefetch_steering(gpc.steering, gpc.first_unit + copy, index * l1.stride)
             cursor, ends_turn, left = cursor + 1 + length, tape.NEW_TURN, left - 1
 
 

@@ -42,6 +42,12 @@ def divide(value: int, divisor: int, reciprocal: int) -> tuple[int, int]:
 
 
 @inlined
+def divide_small(value: int, reciprocal: int) -> int:
+    """The quotient alone, if the value times the divisor is below 2^62."""
+    return high_product(2 * value + 2, reciprocal)
+
+
+@inlined
 def flips_of(cache: Geometry, above: int) -> int:
     """The index bits that are flipped in every line with these bits above its index."""
     if cache.set_hash == PARITY:
@@ -55,6 +61,12 @@ def flips_of(cache: Geometry, above: int) -> int:
 def is_direct(cache: Record) -> bool:
     """Whether a line's set is just the low bits of `line ^ flips`."""
     return cache.sets == (1 << cache.index_bits) and cache.sets > 1 and cache.set_hash != RANDOM
+
+
+@inlined
+def direct_set(cache: Geometry, line: int) -> int:
+    """`set_of` for a cache that `is_direct`."""
+    return (line ^ flips_of(cache, line >> cache.index_bits)) & (cache.sets - 1)
 
 
 @inlined

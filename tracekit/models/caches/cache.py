@@ -13,7 +13,8 @@ from tracekit.models.caches.sets import start_of, to_back, to_front, way_with
 from tracekit.models.policies import replacement
 from tracekit.models.policies.contract import BACK, FRONT, Lookup
 from tracekit.models.policies.pool import take_from_pool
-from tracekit.support.jit import inlined, set_to_zero, unsigned
+from tracekit.support.jit import inlined, set_to_zero, trailing_zeros, unsigned
+from tracekit.support.jit.vectors import push_narrow, which_match_narrow
 
 ABSENT = -1
 
@@ -70,8 +71,9 @@ def look_up(cache: Geometry, tags: np.ndarray, copy: int, index: int, lookup: Lo
 
 
 @inlined
-def touch(cache: Geometry, tags: np.ndarray, start: int, copy: int, line: int, sectors: int) -> int:
+def touch(cache: Geometry, tags: np.ndarray, copy: int, index: int, line: int, sectors: int) -> int:
     """`look_up` for LRU and a normal priority, which also makes some sectors valid. Returns those that already were."""
+    start = start_of(cache, copy, index)
     tag, entry = entry_for(line), tags[unsigned(start)]
     if (entry & TAG) == tag:  # the commonest hit
         tags[unsigned(start)] = entry | sectors
@@ -93,3 +95,15 @@ def holds(cache: Geometry, tags: np.ndarray, copy: int, index: int, key: int) ->
     if way:
         to_front(cache, tags, start, min(way, cache.ways - 1), entry, True)
     return way < cache.ways
+
+
+@inlined
+def holds_among_newest(tags: np.ndarray, start: int, key: int) -> bool:
+    """A quick first try at `holds`, in a few ways of the set at `start`. If it fails, nothing has changed."""
+    entry = entry_for(key)
+    if tags[unsigned(start)] == entry:
+        return True
+    matches = which_match_narrow(tags, start, -1, entry)
+    if matches:
+        push_narrow(tags, start, trailing_zeros(matches), entry)
+    return matches != 0

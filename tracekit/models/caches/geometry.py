@@ -86,49 +86,43 @@ def lay_out(*caches: Geometry) -> tuple[np.ndarray, int]:
 
 
 @inlined
-def _with(cache: Record, ways: int, stride: int, line_shift: int, fill: int, replacement: int) -> Geometry:
+def _with(
+    cache: Record, shape: tuple[int, int, int], lines: tuple[int, int], policy: tuple[int, int], at: int
+) -> Geometry:
+    (sets, ways, stride), (line_shift, fill), (replacement, pool) = shape, lines, policy
     return Geometry(
-        sets=cache.sets,
+        sets=sets,
         ways=ways,
         stride=stride,
         line_shift=line_shift,
         fill=fill,
         replacement=replacement,
-        pool=cache.pool,
+        pool=pool,
         set_hash=cache.set_hash,
         index_bits=cache.index_bits,
         per_sets=cache.per_sets,
         seed=cache.seed,
         copies=cache.copies,
         scope=cache.scope,
-        at=cache.at,
+        at=at,
     )
 
 
 @inlined
 def loaded(cache: Record) -> Geometry:
     """By value, so that it can stay in registers."""
-    return _with(cache, cache.ways, cache.stride, cache.line_shift, cache.fill, cache.replacement)
+    shape = cache.sets, cache.ways, cache.stride
+    return _with(cache, shape, (cache.line_shift, cache.fill), (cache.replacement, cache.pool), cache.at)
 
 
 @inlined
 def is_usual(cache: Record, ways: int) -> bool:
-    """LRU, with this many ways of 128 B lines in 32 B sectors."""
-    return ((cache.ways ^ ways) | (cache.line_shift ^ 2) | (cache.fill ^ 1) | (cache.replacement ^ LRU)) == 0
+    """LRU, with this many ways of 128 B lines in 32 B sectors; and first in its array of tags."""
+    lines = (cache.line_shift ^ USUAL_LINE_SHIFT) | (cache.fill ^ 1)
+    return ((cache.ways ^ ways) | lines | (cache.replacement ^ LRU) | cache.at) == 0
 
 
 @inlined
-def usual(cache: Record, ways: int) -> Geometry:
+def usual(cache: Record, sets: int, ways: int, pool: int) -> Geometry:
     """The same as `loaded` for a cache that `is_usual`, but with constants, for which LLVM makes far shorter code."""
-    return _with(cache, ways, ways, 2, 1, LRU)
-
-
-@inlined
-def usual_l2(cache: Record) -> Geometry:
-    """L2 has no pool, and an array of its own."""
-    return Geometry(cache.sets, WIDE, WIDE, USUAL_LINE_SHIFT, 1, LRU, 0, cache.set_hash, cache.index_bits, cache.per_sets, cache.seed, cache.copies, 0, 0)
-
-
-@inlined
-def no_cache() -> Geometry:
-    return Geometry(0, 0, 0, 0, 1, LRU, 0, 0, 0, 0, 0, 1, 0, 0)
+    return _with(cache, (sets, ways, ways), (USUAL_LINE_SHIFT, 1), (LRU, pool), 0)

@@ -8,7 +8,7 @@ from tracekit.gpu.spec import Gpu
 from tracekit.models import counters as c
 from tracekit.models.caches.cache import look_up
 from tracekit.models.caches.entries import DIRTY_SHIFT, dirty_in, span_of
-from tracekit.models.caches.geometry import Geometry, cache_geometry, loaded, sets_and_ways
+from tracekit.models.caches.geometry import Geometry, cache_geometry, sets_and_ways
 from tracekit.models.hashing import set_of
 from tracekit.models.machine import Record, integers
 from tracekit.models.policies.contract import NORMAL, Lookup

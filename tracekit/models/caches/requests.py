@@ -10,7 +10,7 @@ import numpy as np
 
 from tracekit.gpu.spec import Gpu
 from tracekit.models.caches.geometry import Geometry, cache_geometry, reciprocal, sets_and_ways
-from tracekit.models.hashing import below, divide, scramble, set_of
+from tracekit.models.hashing import below, divide, divide_small, scramble, set_of
 from tracekit.models.machine import Record, record_type
 from tracekit.models.policies.steering import Steering
 from tracekit.models.sectors import SECTOR_BYTES, line_within
@@ -150,8 +150,9 @@ def address_request(l2: Geometry, slicing: Slicing, request: Record) -> None:
             home = place + below(scramble(group), slicing.homes)
             home -= slicing.homes * (home >= slicing.homes)
         line -= (piece - group) << (_HOME_SHIFT - 5 - l2.line_shift)
-    within, its_slice = divide(set_of(l2, line), slicing.slices, slicing.per_slices)
-    its_slice += below(scramble(within), slicing.slices)
+    index = set_of(l2, line)
+    within = divide_small(index, slicing.per_slices)
+    its_slice = index - within * slicing.slices + below(scramble(within), slicing.slices)
     its_slice -= slicing.slices * (its_slice >= slicing.slices)
     scattered = below(scramble(access >> 8), slicing.slice_sets) if slicing.scatters_copies else within
     request.slice, request.home, first_set = its_slice, home, its_slice * slicing.slice_sets

@@ -11,22 +11,27 @@ from tracekit.models.caches.geometry import (
     GEOMETRY,
     Geometry,
     cache_geometry,
+    is_usual,
     lay_out,
     length_of,
     loaded,
     sets_and_ways,
+    usual,
 )
 from tracekit.models.caches.merging import STORE_FIELDS
+from tracekit.models.hashing import is_direct
 from tracekit.models.machine import Record, choice, integers
 from tracekit.models.policies.steering import Steering, empty_unit
-from tracekit.models.scheduling.topology import PER_SM, PER_TPC
+from tracekit.models.scheduling.topology import PER_CHIP, PER_SM, PER_TPC, SM
 from tracekit.models.translation.tlb import tlb_geometry
 from tracekit.support.jit import inlined, unsigned
+from tracekit.support.jit.vectors import NARROW
 
 # Positions in `Gpc.caches`. The levels of TLB come last, from TLB on.
 L1, TEXTURE, CONSTANT, CONSTANT_L2, GL1, TLB = range(6)
 REGIONS, _REGION_SHIFT = 1024, 20
-ONWARD = integers("access", "words")
+# `tlb_start` is the position among the tags of its first TLB's first set, or -1 if its GPC has no such TLB.
+_SM = integers(*SM.names or (), "number", "tlb_start")
 OUTBOX_FIELDS = ("requests", "events", "time", *STORE_FIELDS)  # the first two say how much of each array is in use
 
 
@@ -34,7 +39,6 @@ class Gpc(NamedTuple):
     machine: Record
     caches: np.ndarray  # their geometries
     tags: np.ndarray
-    onward: np.ndarray  # of ONWARD: what the instruction in hand sends on from its first cache
     regions: np.ndarray  # [region_of(address)]: whether an L1 here has looked anything up there in this launch
     l2: Record  # only its geometry
     steering: Steering | None  # of every L1
@@ -64,6 +68,22 @@ def gpc_caches(
         caches[TLB + level] = tlb_geometry(tlb, copies[tlb.scope])
     records, length = lay_out(*(caches[position] for position in range(len(caches))))
     return records, np.array(forms, GEOMETRY), length
+
+
+def sm_records(sms: np.ndarray, caches: np.ndarray) -> np.ndarray:
+    """The topology's SMs, with what their instructions need to know besides."""
+    records, tlb = np.empty(len(sms), _SM), Geometry(*caches[TLB].item())
+    records[list(SM.names or ())], records["number"] = sms, np.arange(len(sms))
+    copies = {PER_SM: sms["in_gpc"], PER_TPC: sms["tpc"]}.get(tlb.scope, 0)
+    records["tlb_start"] = tlb.at + copies * tlb.sets * tlb.stride if tlb.sets and tlb.scope != PER_CHIP else -1
+    return records
+
+
+@inlined
+def usual_l1(gpc: Gpc) -> Geometry:
+    """With constants. It has no sets unless it `is_usual` and `is_direct`."""
+    l1 = gpc.caches[L1]
+    return usual(l1, l1.sets if is_usual(l1, NARROW) and is_direct(l1) else 0, NARROW, l1.pool)
 
 
 @inlined

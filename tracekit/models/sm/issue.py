@@ -1,156 +1,129 @@
-"""One instruction's way out of its SM: the first cache, the GPC's TLBs, its second cache, and on to L2.
+"""One instruction's way out of its SM: each access goes through its first cache, and what that lacks goes on.
 
-Each step after the first is a short loop over the accesses that the step before has left in `Gpc.onward`.
+There is one loop over the accesses. It is compiled once for each usual course, and once for all others.
 """
 
-import numpy as np
-
-from tracekit.models import counters as c
-from tracekit.models.caches import l1
-from tracekit.models.caches.geometry import loaded
-from tracekit.models.caches.merging import close_stores, merge_store
-from tracekit.models.caches.requests import DEVICE, DEVICE_UNCACHED, PREFETCH, fetch_sectors
-from tracekit.models.machine import Record
-from tracekit.models.policies.contract import NORMAL
-from tracekit.models.policies.steering import Steering
-from tracekit.models.scheduling.topology import PER_CHIP
-from tracekit.models.sectors import SECTORS, first_line, whole_sectors
-from tracekit.models.sm.first_level import Accesses, Instruction, first_level, prefetch_into_l1
-from tracekit.models.sm.hardware import TLB, Gpc, Outbox, copy_for
+from tracekit.models.caches.geometry import Geometry, loaded
+from tracekit.models.caches.l1 import WRITE_BACK
+from tracekit.models.caches.merging import close_stores
+from tracekit.models.caches.sets import start_of
+from tracekit.models.hashing import direct_set
+from tracekit.models.policies.steering import Asker, Steering, prefetch_beside
+from tracekit.models.sectors import ALL_WORDS, SECTORS, line_within
+from tracekit.models.sm.first_level import asker_of, pass_l1_by, prefetch_into_l1, use_any, use_usual
+from tracekit.models.sm.hardware import L1, Gpc, Outbox, copy_for, region_of
+from tracekit.models.sm.instruction import Accesses, Course, Instruction
+from tracekit.models.sm.local import NOT_LOCAL, place_local
+from tracekit.models.sm.onward import pass_on
 from tracekit.models.sm.paths import NO_CACHE
-from tracekit.models.translation.tlb import LEVELS, physical, tlb_holds
-from tracekit.support.jit import count_bits, inlined, prefetch, routine, unsigned
+from tracekit.models.translation.tlb import EVERY_ACCESS
+from tracekit.support.jit import count_bits, inlined, prefetch, prefetch_to_read, routine, unsigned
 from tracekit.trace.traits import READ, WRITE
 
 # Most requests that one access can turn into: one for each sector of its span.
 MOST_REQUESTS = 8
-_LOOK_AHEAD = 24  # requests
+_LOOK_AHEAD = 6  # cells; even, so that it leads from an access to an access
 
 
 @inlined
-def issue(gpc: Gpc, instruction: Instruction, accesses: Accesses, outbox: Outbox) -> None:
-    path, counts, first_request = instruction.path, instruction.counts, outbox.sent.requests
-    count, hits = first_level(gpc, gpc.steering, instruction, accesses)
-    if path.first_hits != c.NO_COUNTER:
-        counts[unsigned(path.first_hits)] += hits
-        instruction.turn.hits += hits if path.direction == READ else 0
+def issue(
+    gpc: Gpc, steering: Steering | None, l1: Geometry, instruction: Instruction, accesses: Accesses, outbox: Outbox
+) -> None:
+    """`l1` is what `usual_l1` gives."""
+    path, first_request = instruction.path, outbox.sent.requests
+    if not (path.is_usual and instruction.buffer.is_usual and l1.sets):
+        _issue_unusual(gpc, steering, instruction, accesses, outbox)
+    elif path.first == NO_CACHE:
+        _issue(gpc, None, l1, Course(True, False, path.direction), instruction, accesses, outbox)
+    elif steering is not None and steering.hooks:
+        asker = asker_of(gpc, steering, instruction, False)
+        _issue(gpc, asker, l1, Course(True, True, path.direction), instruction, accesses, outbox)
+    elif path.direction == READ:
+        _issue(gpc, None, l1, Course(True, True, READ), instruction, accesses, outbox)
+    else:
+        _issue(gpc, None, l1, Course(True, True, WRITE), instruction, accesses, outbox)
+    if steering is not None:
+        if steering.hooks and steering.units[gpc.first_unit + instruction.sm.in_gpc].wanted:
+            _send_prefetches(gpc, steering, instruction, outbox)
+        for position in range(unsigned(first_request), unsigned(outbox.sent.requests)):  # signed, for L2's policy
+            request = outbox.requests[position]
+            request.pc, request.sm, request.is_by_policy = instruction.pc, instruction.sm.number, False
+
+
+@routine
+def _issue_unusual(
+    gpc: Gpc, steering: Steering | None, instruction: Instruction, accesses: Accesses, outbox: Outbox
+) -> None:
+    path = instruction.path
+    skips_l1 = not path.is_private and instruction.buffer.skips_l1 != 0
+    looks = path.first != NO_CACHE and gpc.caches[unsigned(path.first)].sets != 0 and not skips_l1
+    cache, course = loaded(gpc.caches[unsigned(path.first if looks else L1)]), Course(False, looks, path.direction)
+    if steering is not None and steering.hooks and looks and path.first == L1:
+        _issue(gpc, asker_of(gpc, steering, instruction, False), cache, course, instruction, accesses, outbox)
+    else:
+        _issue(gpc, None, cache, course, instruction, accesses, outbox)
+
+
+@inlined
+def _issue(
+    gpc: Gpc,
+    asker: Asker | None,
+    cache: Geometry,
+    course: Course,
+    instruction: Instruction,
+    accesses: Accesses,
+    outbox: Outbox,
+) -> None:
+    (ring, cursor, end, slot), path, is_write = accesses, instruction.path, course.direction == WRITE
+    copy, wrap, hits = instruction.sm.in_gpc if course.is_usual else copy_for(cache, instruction.sm), len(ring) - 1, 0
     # Stores take a cycle for each line, so the first lines of a widely spread one are gone before it ends.
-    merges = path.direction == WRITE and accesses.end - accesses.cursor <= 2 * gpc.machine.l1_merged_stores
-    if count:
-        _pass_on(gpc, instruction, count, merges, outbox)
-    _serve_policies(gpc, gpc.steering, instruction, first_request, outbox)
+    merges = is_write and end - cursor <= 2 * gpc.machine.l1_merged_stores
+    while cursor < end:
+        access = ring[unsigned(cursor & wrap)]
+        words = ring[unsigned((cursor + 1) & wrap)] if is_write else ALL_WORDS
+        prefetch_to_read(ring, (cursor + 4 * _LOOK_AHEAD) & wrap)
+        cursor += 1 + is_write
+        if not course.is_usual and slot != NOT_LOCAL:
+            access = place_local(gpc.machine, access, slot)
+        hit, missing = 0, access & SECTORS
+        if not course.looks:
+            pass_l1_by(gpc, instruction, access)
+        elif course.is_usual:
+            gpc.regions[region_of(access)], line = True, line_within(access, cache.line_shift)
+            hit = use_usual(gpc, asker, cache, copy, (line, direct_set(cache, line)), access)
+            missing &= ~0 if is_write else ~hit
+            if not hit and cursor + _LOOK_AHEAD < end:  # a long instruction's other sets may be cold too
+                _prefetch_set(gpc, asker, cache, copy, ring[unsigned((cursor + _LOOK_AHEAD) & wrap)])
+        else:
+            gpc.regions[region_of(access)] = True
+            hit, missing = use_any(gpc, asker, cache, copy, path, access)
+            words = ALL_WORDS if path.write_policy == WRITE_BACK else words
+        hits += count_bits(hit)
+        if missing or (not course.is_usual and gpc.machine.mmu_translate == EVERY_ACCESS):
+            pass_on(gpc, instruction, course, ((access & ~SECTORS) | missing, words, merges), outbox)
+    if hits:
+        instruction.counts[unsigned(path.first_hits)] += hits
+        instruction.turn.hits += 0 if is_write else hits
     if not merges:
         close_stores(outbox.sent)
 
 
 @inlined
-def _pass_on(gpc: Gpc, instruction: Instruction, count: int, merges: bool, outbox: Outbox) -> None:
-    path = instruction.path
-    _translate(gpc, instruction, count, outbox)
-    if path.second != NO_CACHE and gpc.caches[path.second].sets:
-        cache = gpc.caches[path.second]
-        asked, hits = _second_level(cache, gpc.tags, copy_for(cache, instruction.sm), gpc.onward, count)
-        instruction.counts[path.second_sectors] += asked
-        instruction.counts[path.second_hits] += hits
-    _send(gpc, instruction, count, merges, outbox)
-
-
-@inlined
-def _serve_policies(gpc: Gpc, steering: Steering | None, instruction: Instruction, first: int, outbox: Outbox) -> None:
-    """Send the prefetches of L1's policy, for which the warp does not wait; and sign the requests for L2's."""
-    if steering is None:
-        return
-    if steering.hooks and steering.units[gpc.first_unit + instruction.sm.in_gpc].wanted:
-        awaited = instruction.turn.reads
-        _pass_on(gpc, instruction, prefetch_into_l1(gpc, steering, instruction), False, outbox)
-        instruction.turn.reads = awaited
-    for request in outbox.requests[first : outbox.sent.requests]:
-        request.pc, request.sm, request.is_by_policy = instruction.pc, instruction.sm_number, False
-
-
-@inlined
-def _is_translated(gpc: Gpc, sm: Record, address: int, page_shift: int, counts: np.ndarray) -> bool:
-    """Whether a TLB within the GPC has the page."""
-    level = 0
-    while level < LEVELS:
-        tlb = gpc.caches[unsigned(TLB + level)]
-        if tlb.scope == PER_CHIP:
-            break
-        if tlb.sets and tlb_holds(tlb, gpc.tags, copy_for(tlb, sm), address, page_shift):
-            return True
-        counts[unsigned(c.TLB_MISSES[level])] += tlb.sets != 0 or level == 0
-        level += 1
-    return False
-
-
-@inlined
-def _translate(gpc: Gpc, instruction: Instruction, count: int, outbox: Outbox) -> None:
-    """Make an event of each access whose page the GPC's TLBs lack, or that touches managed memory."""
-    tlb, sent, page_shift = gpc.caches[TLB], outbox.sent, instruction.buffer.page_shift
-    is_managed = not instruction.path.is_private and instruction.buffer.managed != 0
-    instruction.counts[c.TLB_LOOKUPS] += count
-    # A lookup of the entry before it is a hit that changes nothing, if the first TLB is within the GPC.
-    remembers, reach, entry, position = tlb.sets != 0 and tlb.scope != PER_CHIP, page_shift + tlb.line_shift, -1, 0
-    while position < count:
-        access, translates = gpc.onward[unsigned(position)].access, False
-        position += 1
-        if (access >> reach) != entry:
-            entry = access >> reach if remembers else -1
-            translates = not _is_translated(gpc, instruction.sm, access, page_shift, instruction.counts)
-        touches = is_managed and (access & SECTORS) != 0
-        if translates or touches:
-            event = outbox.events[sent.events]
-            event.address, event.round, event.account = access & ~SECTORS, sent.round, instruction.account
-            event.page_shift, event.translates, event.touches = page_shift, translates, touches
-            sent.events += 1
+def _prefetch_set(gpc: Gpc, asker: Asker | None, cache: Geometry, copy: int, access: int) -> None:
+    index = direct_set(cache, line_within(access, cache.line_shift))
+    prefetch(gpc.tags, start_of(cache, copy, index))
+    if asker is not None:
+        prefetch_beside(asker.steering, asker.unit, index * cache.stride)
 
 
 @routine
-def _second_level(cache: Record, tags: np.ndarray, copy: int, onward: np.ndarray, count: int) -> tuple[int, int]:
-    """Returns the sectors asked for, and those that hit."""
-    asked = hits = 0
-    for position in range(count):
-        access = onward[position].access
-        hit, missing = l1.read(None, loaded(cache), tags, copy, access, NORMAL)
-        asked, hits = asked + count_bits(access & SECTORS), hits + count_bits(hit)
-        onward[position].access = (access & ~SECTORS) | missing
-    return asked, hits
-
-
-@inlined
-def _send(gpc: Gpc, instruction: Instruction, count: int, merges: bool, outbox: Outbox) -> None:
-    """Make a request of what goes on, for each L2 line.
-
-    A read is one packet. A write has one for each sector, and one more if it needs a mask of bytes.
-    """
-    machine, sm, path, buffer = gpc.machine, instruction.sm, instruction.path, instruction.buffer
-    route = DEVICE if path.is_private else buffer.route
-    route = DEVICE_UNCACHED if route == DEVICE and not path.uses_l2 else route
-    fetch = fetch_sectors(machine, gpc.l2, instruction.prefetch_bytes)
-    direction, near, from_gpc, line_shift = path.direction, sm.partition, sm.gpc, gpc.l2.line_shift
-    position, end, role, time = 0, outbox.sent.requests, path.role, outbox.sent.time
-    first, moved, masks = end, 0, 0
-    while position < count:
-        onward = gpc.onward[unsigned(position)]
-        access = physical(machine, onward.access, buffer.page_shift)
-        words, left = onward.words, access & SECTORS
-        position += 1
-        if merges:
-            left = merge_store(machine, outbox.requests, outbox.sent, access, words)
-            instruction.counts[c.MERGED_WRITES] += count_bits(access & SECTORS & ~left)
-        while left:
-            _, sectors = first_line(left, line_shift)
-            request = outbox.requests[unsigned(end)]
-            prefetch(outbox.requests, end + _LOOK_AHEAD)  # the chip stage's core has it
-            request.access, request.words = (access & ~SECTORS) | (left & sectors), words
-            request.direction, request.route, request.fetch = direction, route, fetch
-            request.near, request.gpc, request.account = near, from_gpc, instruction.account
-            request.role, request.time, moved = role, time, moved + count_bits(left & sectors)
-            if direction == WRITE:
-                masks += (left & sectors & ~whole_sectors(words)) != 0
-            end, left = end + 1, left & ~sectors
-        outbox.sent.requests = end
-    turn = instruction.turn
-    turn.packets += end - first if direction == READ else moved + masks
-    if direction == READ and role != PREFETCH:
-        turn.reads, turn.sectors = turn.reads + end - first, turn.sectors + moved
+def _send_prefetches(gpc: Gpc, steering: Steering, instruction: Instruction, outbox: Outbox) -> None:
+    """Those of L1's policy. The warp does not wait for them."""
+    unit, awaited = gpc.first_unit + instruction.sm.in_gpc, instruction.turn.reads
+    for access in steering.wanted[unit, : steering.units[unit].wanted]:
+        is_taken, missing = prefetch_into_l1(gpc, steering, instruction, access)
+        if is_taken:
+            sent = (access & ~SECTORS) | missing, ALL_WORDS, False
+            pass_on(gpc, instruction, Course(False, True, READ), sent, outbox)
+    steering.units[unit].wanted, instruction.turn.reads = 0, awaited
+    close_stores(outbox.sent)

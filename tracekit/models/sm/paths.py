@@ -11,7 +11,9 @@ from tracekit.models import kinds
 from tracekit.models.caches.l1 import WRITE_BACK
 from tracekit.models.machine import choice, integers
 from tracekit.models.policies.contract import EVICT_FIRST, EVICT_LAST, NO_ALLOCATE, NORMAL
+from tracekit.models.sectors import SECTOR_BYTES, USUAL_LINE_SHIFT
 from tracekit.models.sm.hardware import CONSTANT, CONSTANT_L2, GL1, L1, TEXTURE
+from tracekit.models.timing.records import flags_of
 from tracekit.support.jit import inlined
 from tracekit.trace import schema as s
 from tracekit.trace.traits import READ, WRITE
@@ -31,7 +33,8 @@ class Path(NamedTuple):
     kind: int
     direction: int
     is_local: bool
-    is_awaited: bool
+    flags: int  # for its turn
+    flags_if_unsaid: int  # in a trace that does not say what is awaited
     role: int
     is_private: bool  # local or constant: in device memory, whatever `memory.kind` says
     first: int  # a position among the GPC's caches, or NO_CACHE
@@ -39,11 +42,12 @@ class Path(NamedTuple):
     priority: int
     write_policy: int
     evicts: bool  # from L1, if it does not look there
-    is_plain: bool  # a global load or written-through store in L1, with no hint, translated only if it goes on
     second: int  # a read-only cache behind the first, or NO_CACHE
     second_sectors: int  # its counters
     second_hits: int
     uses_l2: bool
+    fetch: int  # sectors that a miss in L2 reads, without a hint
+    is_usual: bool  # see `_is_usual`
 
 
 @inlined
@@ -72,18 +76,26 @@ def _first_cache(gpu: Gpu, kind: int, hint: int) -> int:
     return L1 if gpu.l1.caches_global or kinds.KINDS[kind].is_local else NO_CACHE
 
 
+def _is_usual(gpu: Gpu, first: int, direction: int, hint: int) -> bool:
+    """Past L1, or through it with no hint and nothing held back; then a TLB of the GPC, and L2 in 128 B lines."""
+    is_written_through = direction == READ or gpu.l1.write_policy == "write_through"
+    is_translated = gpu.tlb1.entries > 0 and gpu.tlb1.scope != "chip" and gpu.mmu.translate == "l1_miss"
+    is_cached = gpu.l2.size > 0 and gpu.l2.caches_global and gpu.l2.line == SECTOR_BYTES << USUAL_LINE_SHIFT
+    is_first_usual = first == NO_CACHE or (first == L1 and hint not in _PRIORITIES and is_written_through)
+    return is_first_usual and is_translated and is_cached and gpu.mmu.mapping == "contiguous"
+
+
 def _path(gpu: Gpu, kind: int, hint: int) -> Path:
     traits, first, is_constant = kinds.KINDS[kind], _first_cache(gpu, kind, hint), kind == kinds.CONSTANT
     direction, is_local = traits.direction, traits.is_local
     has_second = (gpu.constant_l2 if is_constant else gpu.gl1).size and direction == READ and hint != s.BYPASS_L1
     stays_in_l1 = is_local and gpu.l1.local_write_back
-    is_unhinted_global = first == L1 and not is_local and hint not in _PRIORITIES
-    is_written_through = direction == READ or gpu.l1.write_policy == "write_through"
     return Path(
         kind=kind,
         direction=direction,
         is_local=is_local,
-        is_awaited=traits.is_awaited,
+        flags=flags_of(kind, is_said=True),
+        flags_if_unsaid=flags_of(kind, is_said=False),
         role=traits.role,
         is_private=is_local or is_constant,
         first=first,
@@ -91,9 +103,10 @@ def _path(gpu: Gpu, kind: int, hint: int) -> Path:
         priority=_PRIORITIES.get(hint, NORMAL),
         write_policy=WRITE_BACK if stays_in_l1 else choice("l1.write_policy", gpu.l1.write_policy),
         evicts=gpu.l1.bypass_evicts and direction != WRITE and kind not in (kinds.CONSTANT, kinds.PREFETCH),
-        is_plain=is_unhinted_global and is_written_through and gpu.mmu.translate == "l1_miss",
         second=NO_CACHE if not has_second else CONSTANT_L2 if is_constant else GL1,
         second_sectors=c.CONSTANT_L2_SECTORS if is_constant else c.GL1_SECTORS,
         second_hits=c.CONSTANT_L2_HITS if is_constant else c.GL1_HITS,
         uses_l2=gpu.l2.size > 0 and (gpu.l2.caches_global or kind == kinds.TEXTURE or is_constant),
+        fetch=min(max(gpu.l2.sector, gpu.l2.fetch), gpu.l2.line) // SECTOR_BYTES,
+        is_usual=not (is_local or is_constant or has_second) and _is_usual(gpu, first, direction, hint),
     )

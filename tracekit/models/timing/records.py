@@ -54,10 +54,10 @@ _MOST = (1 << 31) - 1
 
 
 @inlined
-def begin_turn(turn: Record, sm: int, place: int, seat: int, awaits: int) -> None:
-    turn.sm, turn.place, turn.seat, turn.awaits, turn.barrier = sm, place, seat, awaits, NO_BARRIER
-    turn.instructions = turn.flags = turn.passes = turn.tensor = turn.stalls = turn.rows = 0
-    turn.reads = turn.sectors = turn.packets = turn.hits = 0
+def begin_turn(turn: Record, where: tuple[int, int, int], awaits: int, work: Work, rows: int) -> None:
+    (turn.sm, turn.place, turn.seat), turn.awaits, turn.barrier = where, awaits, NO_BARRIER
+    (turn.instructions, turn.passes, turn.tensor, turn.stalls), turn.rows = work, rows
+    turn.reads = turn.sectors = turn.packets = turn.hits = turn.flags = 0
 
 
 @inlined
@@ -67,12 +67,15 @@ def add_work(turn: Record, work: Work, rows: int) -> None:
     turn.stalls = min(turn.stalls + work.stalls, _MOST)
 
 
+def flags_of(kind: int, is_said: bool) -> int:
+    """Unless the trace says what is awaited, atomics return nothing, and only a barrier waits for `cp.async`."""
+    if kind == kinds.ASYNC_LOAD and not is_said:
+        return FILLS
+    if kinds.KINDS[kind].is_awaited or (kind == kinds.ATOMIC and is_said):
+        return LOADS
+    return COPIES if kind in (kinds.BULK_LOAD, kinds.MULTICAST) else 0
+
+
 @inlined
 def note_kind(turn: Record, path: Record) -> None:
-    """Unless the trace says what is awaited, atomics return nothing, and only a barrier waits for `cp.async`."""
-    if path.kind == kinds.ASYNC_LOAD and turn.awaits == AWAITS_ALL:
-        turn.flags |= FILLS
-    elif path.is_awaited or (path.kind == kinds.ATOMIC and turn.awaits != AWAITS_ALL):
-        turn.flags |= LOADS
-    elif path.kind in (kinds.BULK_LOAD, kinds.MULTICAST):
-        turn.flags |= COPIES
+    turn.flags |= path.flags_if_unsaid if turn.awaits == AWAITS_ALL else path.flags

@@ -12,6 +12,7 @@ class Reach(NamedTuple):
     route: int
     managed: bool
     skips_l1: bool
+    is_usual: bool  # plain device memory
 
 
 def reach_of(gpu: Gpu, buffer: Buffer) -> Reach:
@@ -24,4 +25,5 @@ def reach_of(gpu: Gpu, buffer: Buffer) -> Reach:
         route=DEVICE if kind != "host" else HOST if cached and gpu.l2.size else HOST_UNCACHED,
         managed=kind == "managed",
         skips_l1=kind == "host" and coherent,
+        is_usual=kind not in ("host", "managed"),
     )

@@ -27,10 +27,16 @@ def tlb_geometry(tlb: Tlb, copies: int) -> Geometry:
 
 
 @inlined
+def key_of(tlb: Record, address: int, page_shift: int) -> int:
+    """Pages of all sizes share the entries."""
+    return ((address >> (page_shift + tlb.line_shift)) << 5) | page_shift
+
+
+@inlined
 def tlb_holds(tlb: Record, tags: np.ndarray, copy: int, address: int, page_shift: int) -> bool:
-    """Pages of all sizes share the entries, which are replaced by LRU."""
-    entry = address >> (page_shift + tlb.line_shift)
-    return holds(loaded(tlb), tags, copy, set_of(loaded(tlb), entry), (entry << 5) | page_shift)
+    """Entries are replaced by LRU."""
+    key = key_of(tlb, address, page_shift)
+    return holds(loaded(tlb), tags, copy, set_of(loaded(tlb), key >> 5), key)
 
 
 @routine
