@@ -7,7 +7,7 @@ from tracekit.models.caches.geometry import Geometry, loaded
 from tracekit.models.caches.l1 import WRITE_BACK
 from tracekit.models.caches.merging import close_stores
 from tracekit.models.caches.sets import start_of
-from tracekit.models.hashing import direct_set
+from tracekit.models.hashing import direct_set, flips_of
 from tracekit.models.policies.steering import Asker, Steering, prefetch_beside
 from tracekit.models.sectors import ALL_WORDS, SECTORS, line_within
 from tracekit.models.sm.first_level import asker_of, pass_l1_by, prefetch_into_l1, use_any, use_usual
@@ -78,6 +78,7 @@ def _issue(
     copy, wrap, hits = instruction.sm.in_gpc if course.is_usual else copy_for(cache, instruction.sm), len(ring) - 1, 0
     # Stores take a cycle for each line, so the first lines of a widely spread one are gone before it ends.
     merges = is_write and end - cursor <= 2 * gpc.machine.l1_merged_stores
+    above, flips = -1, 0
     while cursor < end:
         access = ring[unsigned(cursor & wrap)]
         words = ring[unsigned((cursor + 1) & wrap)] if is_write else ALL_WORDS
@@ -90,7 +91,9 @@ def _issue(
             pass_l1_by(gpc, instruction, access)
         elif course.is_usual:
             gpc.regions[region_of(access)], line = True, line_within(access, cache.line_shift)
-            hit = use_usual(gpc, asker, cache, copy, (line, direct_set(cache, line)), access)
+            if (line >> cache.index_bits) != above:  # most of an instruction's lines share these
+                above, flips = line >> cache.index_bits, flips_of(cache, line >> cache.index_bits)
+            hit = use_usual(gpc, asker, cache, copy, (line, (line ^ flips) & (cache.sets - 1)), access)
             missing &= ~0 if is_write else ~hit
             if not hit and cursor + _LOOK_AHEAD < end:  # a long instruction's other sets may be cold too
                 _prefetch_set(gpc, asker, cache, copy, ring[unsigned((cursor + _LOOK_AHEAD) & wrap)])
