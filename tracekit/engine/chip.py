@@ -17,7 +17,7 @@ from tracekit.models.caches.l2_prefetch import ask_for_prefetch, is_held, may_ca
 from tracekit.models.caches.l2_sets import L2, empty_slices
 from tracekit.models.caches.long_sets import LongSets, is_long, new_long_sets, with_room_for_gaps
 from tracekit.models.caches.memory import BACKING_FIELDS, DRAM_ACCESS, MOST_TRANSFERS, Backing, l3_geometry
-from tracekit.models.caches.requests import PREFETCH, Request, l2_geometry, request_in
+from tracekit.models.caches.requests import DEVICE, PLAIN, PREFETCH, Request, kind_of, l2_geometry, request_in
 from tracekit.models.caches.sets import start_of
 from tracekit.models.machine import Record, integers
 from tracekit.models.policies.steering import Steering, new_steering
@@ -217,8 +217,8 @@ def _serve_queue(l2: L2, steering: Steering | None, requests: np.ndarray, work: 
     """False if the log must grow before it can go on."""
     progress, queue, log = work.progress[0], work.queue, l2.backing.log
     now, position, queued = work.first_round + progress.round - (progress.turn == 0), progress.served, progress.queued
-    batch = _Batch(now, progress.is_step != 0, by_slice, work.sums[max(now - work.first_round, 0)])
-    first, steps_accounts = queue[0], len(work.first_accounts) - 1
+    is_step, sums = progress.is_step != 0, work.sums[max(now - work.first_round, 0)]
+    first, first_accounts = queue[0], work.first_accounts
     for beyond in range(unsigned(queued), unsigned(queued + 3 * _LOOK_AHEAD)):  # so that looking ahead needs no test
         queue[beyond] = first
     while position < queued or (steering is not None and progress.is_prefetching):
@@ -234,14 +234,18 @@ def _serve_queue(l2: L2, steering: Steering | None, requests: np.ndarray, work: 
             soon = requests[unsigned(queue[unsigned(position + _LOOK_AHEAD)])]
             prefetch_l2_sets(l2, work.pending, work.busy_lines, soon)
             position += 1
-        account = (
-            record.account + work.first_accounts[unsigned(steps_accounts if batch.is_step else signed(record.gpc))]
-        )
-        if record.direction == READ:  # each of the two calls compiles to its own half of the rules
-            _serve_request(l2, steering, work, batch, account, request_in(record, l2.cache, steering, READ))
+        account = record.account + first_accounts[unsigned(len(first_accounts) - 1 if is_step else signed(record.gpc))]
+        # The two usual kinds each get a copy of the rules, in which LLVM drops what cannot apply.
+        kind, cache, usual_batch = kind_of(record), l2.cache, _Batch(now, False, by_slice, sums)
+        if kind == (READ, DEVICE, PLAIN) and not is_step:
+            request = request_in(record, cache, steering, (READ, DEVICE, PLAIN))
+            _serve_request(l2, steering, work, usual_batch, account, request)
+        elif kind == (WRITE, DEVICE, PLAIN) and not is_step:
+            request = request_in(record, cache, steering, (WRITE, DEVICE, PLAIN))
+            _serve_request(l2, steering, work, usual_batch, account, request)
         else:
-            direction = WRITE if record.direction == WRITE else ATOMIC
-            _serve_request(l2, steering, work, batch, account, request_in(record, l2.cache, steering, direction))
+            request = request_in(record, cache, steering, kind)
+            _serve_request(l2, steering, work, _Batch(now, is_step, by_slice, sums), account, request)
         if len(log):
             for position_in_log in range(logged, progress.logged):
                 log[position_in_log].account, log[position_in_log].round = account, now

@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.models.caches import copies
 from tracekit.models.caches.l2 import discard
 from tracekit.models.caches.l2_sets import L2
-from tracekit.models.caches.requests import PLAIN, Slicing, request_in
+from tracekit.models.caches.requests import PLAIN, Slicing, kind_of, request_in
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering
 from tracekit.models.scheduling.rounds import INTERLEAVE
@@ -108,7 +108,7 @@ def queue_step(l2: L2, work: Work, progress: Record) -> None:
         _leave_unsigned(l2.steering, request)
         if work.first_slice <= request.slice < work.end_slice:
             if request.direction == WRITE:
-                discard(l2, request_in(request, cache, l2.steering, WRITE))
+                discard(l2, request_in(request, cache, l2.steering, kind_of(request)))
             queued += copies.keeps_copies(machine, cache)
         address += SECTOR_BYTES << cache.line_shift
     progress.queued, progress.copied, progress.is_step = queued, address - start, True

@@ -13,7 +13,14 @@ from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, expand_lanes
 from tracekit.trace.traits import IS_BULK, IS_PREFETCH, IS_TENSOR
 
-_LIVE = integers("address", "furthest", "buffer")  # `furthest` is the highest end so far
+# `furthest` is the highest end so far. From `address` to `alone_until`, no other buffer overlaps it.
+_LIVE = integers("address", "furthest", "alone_until", "buffer")
+_RECENT, _RECENT_SHIFT = 256, 16
+
+
+class _Search(NamedTuple):
+    live: np.ndarray
+    recent: np.ndarray  # [some bits of an address]: where in `live` the last search for one ended, plus 1
 
 
 @inlined
@@ -23,6 +30,9 @@ def _list_live(memory: BufferMap, launch: int, live: np.ndarray) -> int:
     for position in memory.by_address:
         buffer = memory.buffers[position]
         if buffer.first_launch <= launch < buffer.end_launch:
+            if count:
+                live[count - 1].alone_until = min(live[count - 1].alone_until, buffer.address)
+            live[count].alone_until = buffer.end if furthest <= buffer.address else 0
             furthest = max(furthest, buffer.end)
             live[count].address, live[count].furthest, live[count].buffer = buffer.address, furthest, position
             count += 1
@@ -30,13 +40,18 @@ def _list_live(memory: BufferMap, launch: int, live: np.ndarray) -> int:
 
 
 @inlined
-def _buffer_at(buffers: np.ndarray, live: np.ndarray, address: int) -> int:
+def _buffer_at(buffers: np.ndarray, search: _Search, address: int) -> int:
     """Where buffers overlap, the one listed last holds the address, so that a user's overrides the trace's."""
+    (live, recent), slot = search, unsigned((address >> _RECENT_SHIFT) & (_RECENT - 1))
+    if 0 < recent[slot] <= len(live):
+        guess = live[unsigned(recent[slot] - 1)]
+        if guess.address <= address < guess.alone_until:
+            return guess.buffer
     low, high = 0, len(live)
     while low < high:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if live[middle].address <= address else (low, middle)
-    found = NO_BUFFER
+    found, recent[slot] = NO_BUFFER, low
     while low and live[low - 1].furthest > address:
         low -= 1
         if buffers[live[low].buffer].end > address:
@@ -45,12 +60,12 @@ def _buffer_at(buffers: np.ndarray, live: np.ndarray, address: int) -> int:
 
 
 @inlined
-def _first_bad_lane(memory: BufferMap, live: np.ndarray, lanes: np.ndarray, mask: int, width: int) -> tuple[int, int]:
+def _first_bad_lane(memory: BufferMap, search: _Search, lanes: np.ndarray, mask: int, width: int) -> tuple[int, int]:
     """(FINE, 0), or what is wrong with the lowest bad lane and its address."""
     while mask:
         address = lanes[trailing_zeros(mask)]
         mask &= mask - 1
-        buffer = memory.buffers[_buffer_at(memory.buffers, live, address)]
+        buffer = memory.buffers[_buffer_at(memory.buffers, search, address)]
         if address + width > buffer.end:
             if memory.complete:
                 return OUTSIDE, address
@@ -74,25 +89,25 @@ def locate_rows(memory: BufferMap, rows: Rows, templates: Templates, lanes: np.n
     count = len(rows.op)
     checked = count if memory.complete or memory.buffers["sparse"].any() else 0
     located = Located(scratch(count, np.int32), zeros(checked, np.int8), scratch(checked))
-    _locate(memory, rows, templates, lanes, np.empty(len(memory.by_address), _LIVE), located)
+    _locate(memory, rows, templates, lanes, _Search(np.empty(len(memory.by_address), _LIVE), zeros(_RECENT)), located)
     return located
 
 
 @entry_point
 def _locate(
-    memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray, room: np.ndarray, located: Located
+    memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray, room: _Search, located: Located
 ) -> None:
-    (buffers, faults, addresses), launch, live = located, -1, room[:0]
+    (buffers, faults, addresses), launch, search = located, -1, room
     for row in range(unsigned(len(buffers))):
         buffers[row] = NO_BUFFER
-    for row in range(unsigned(len(rows.op) if len(room) or len(faults) else 0)):
+    for row in range(unsigned(len(rows.op) if len(room.live) or len(faults) else 0)):
         if templates.of_row[row] < 0 or rows.space[row] not in (s.GLOBAL, s.TEXTURE):
             continue
         if rows.launch[row] != launch:
             launch = rows.launch[row]
-            live = room[: _list_live(memory, launch, room)]
+            search = _Search(room.live[: _list_live(memory, launch, room.live)], room.recent)
         address, template = rows.address[row], templates.records[unsigned(templates.of_row[row])]
-        buffers[row] = _buffer_at(memory.buffers, live, address)
+        buffers[row] = _buffer_at(memory.buffers, search, address)
         buffer = memory.buffers[buffers[row]]
         is_inside = buffer.address <= address + template.low and address + template.high <= buffer.end
         # Textures and tensor copies keep within their own bounds, and a prefetch cannot fault.
@@ -106,6 +121,6 @@ def _locate(
                 lanes[0] = address + rows.shape_values[piece]
             else:
                 expand_lanes(mask, address, template.stride, offsets, starts, rows.shape_values, lanes)
-            faults[row], addresses[row] = _first_bad_lane(memory, live, lanes, mask, template.width)
+            faults[row], addresses[row] = _first_bad_lane(memory, search, lanes, mask, template.width)
             if faults[row] != FINE:
                 break

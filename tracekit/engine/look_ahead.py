@@ -13,7 +13,7 @@ from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.l2_sets import L2, Place, home_of, place_in
 from tracekit.models.caches.long_sets import LongSets, prefetch_slot
 from tracekit.models.caches.merging import busy_position, pending_position
-from tracekit.models.caches.requests import request_in
+from tracekit.models.caches.requests import kind_of, request_in
 from tracekit.models.caches.sets import start_of
 from tracekit.models.hashing import direct_set
 from tracekit.models.machine import Record
@@ -89,7 +89,7 @@ def _prefetch_in(l2: L2, long: LongSets | None, steering: Steering | None, line:
 @inlined
 def prefetch_l2_sets(l2: L2, pending: np.ndarray, busy_lines: np.ndarray, record: Record) -> None:
     """Ask for all that a request may look at."""
-    request = request_in(record, l2.cache, l2.steering, record.direction)
+    request = request_in(record, l2.cache, l2.steering, kind_of(record))
     _prefetch_in(l2, l2.long, l2.steering, request.line, home_of(request))
     prefetch(busy_lines, busy_position(request))
     if request.direction == READ:

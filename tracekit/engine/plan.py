@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine.setup import Setup
-from tracekit.engine.shape import PIECE, Chunk
+from tracekit.engine.shape import Chunk
+from tracekit.engine.taping import PIECE
 from tracekit.models.machine import Record, integers
 from tracekit.models.scheduling import waits
 from tracekit.models.scheduling.placement import Dispatcher, new_dispatcher, place, set_finish

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine.setup import Setup
-from tracekit.models.scheduling.turns import Issued, is_one_instruction, must_wait
+from tracekit.models.scheduling.turns import Issued, is_one_instruction, issued, must_wait
 from tracekit.support.jit import entry_point, inlined, signed
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, lane_matrix, take_rows
@@ -38,7 +38,7 @@ def last_row(setup: Setup, rows: Rows, before: Previous) -> Previous:
 
 @inlined
 def issued_in(rows: Rows, row: int) -> Issued:
-    return Issued(signed(rows.op[row]), signed(rows.space[row]), rows.pc[row])
+    return issued(signed(rows.op[row]), signed(rows.space[row]), rows.pc[row])
 
 
 @inlined
@@ -51,7 +51,7 @@ def _last_streak(machines: np.ndarray, launches: np.ndarray, rows: Rows, before:
     streak = 0
     for row in range(len(rows.op) - 1, -1, -1):
         warp = _warp_of(rows, row - 1) if row else (before.launch, before.block, before.warp)
-        last = issued_in(rows, row - 1) if row else Issued(before.op, before.space, before.pc)
+        last = issued_in(rows, row - 1) if row else issued(before.op, before.space, before.pc)
         this, launch = issued_in(rows, row), launches[rows.launch[row]]
         if warp != _warp_of(rows, row) or must_wait(machines[0], launch, last, this, signed(rows.awaits[row])):
             return streak

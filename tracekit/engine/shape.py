@@ -23,27 +23,22 @@ from tracekit.engine.ledger import (
     key_for,
 )
 from tracekit.engine.locate import Located, locate_rows
-from tracekit.engine.previous import Previous, issued_in
+from tracekit.engine.previous import Previous
 from tracekit.engine.setup import Setup
+from tracekit.engine.taping import PIECE, USED, Shaped, Taped, write_tape
 from tracekit.engine.templates import NO_ADDRESSES, Templates, match_templates
 from tracekit.models import counters as c
 from tracekit.models import kinds
 from tracekit.models.access.footprint import new_footprint
-from tracekit.models.access.instruction import new_scratch, shift_of_accesses
+from tracekit.models.access.instruction import new_scratch
 from tracekit.models.machine import integers
 from tracekit.models.scheduling import waits
-from tracekit.models.scheduling.turns import Issued, is_one_instruction, is_overdue, must_wait
-from tracekit.models.sm.paths import path_number
-from tracekit.models.timing.work import instructions_of, is_after_pause, work_of_row
 from tracekit.support.allocate import scratch, zeros
 from tracekit.support.errors import TracekitError
 from tracekit.support.jit import count_bits, entry_point, inlined, signed, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, row_count
-from tracekit.trace.traits import IS_SIGNAL
 
-# A warp's rows in one row group. Its last mark is an END, even if the next row group has more.
-PIECE = integers("launch", "block", "warp", "start", "first_mark")
 BAD_ACCESS = integers("launch", "block", "warp", "pc", "address", "fault")
 
 
@@ -58,14 +53,6 @@ class Chunk(NamedTuple):
     bad: np.ndarray
     top_pcs: tuple[np.ndarray, np.ndarray]  # launches, and the highest pc of each
     top_address: int
-
-
-class _Shaped(NamedTuple):
-    """What the first two passes have found."""
-
-    rows: Rows
-    templates: Templates
-    located: Located
 
 
 class Shaper:
@@ -87,15 +74,18 @@ class Shaper:
         local.lanes.targets[: s.MAX_LANES] = previous.targets
         templates, length = match_templates(setup, rows, local.lanes, local.footprint, previous.target_mask)
         self._check_limits(rows, templates)
-        shaped = _Shaped(rows, templates, locate_rows(setup.memory, rows, templates, local.lanes.addresses))
+        shaped = Shaped(rows, templates, locate_rows(setup.memory, rows, templates, local.lanes.addresses))
         count = row_count(rows)
         most = min(count, len(setup.launches)) if level == BY_LAUNCH else count
         ledger = Ledger(scratch((most, KEYS)), scratch((most, len(c.SHAPE_COUNTERS))), zeros(RECENT, np.int32))
         accounts = _count(level, shaped, zeros(1 + len(templates.records)), ledger)
         most_cells = length + (2 + tape.WORK_CELLS) * count
-        out = scratch(most_cells, dense=True), scratch(count, PIECE), scratch(2 * count, waits.MARK)
-        *sizes, signals = _write_tape((setup.machine, setup.launches), setup.tapes_pcs(level), shaped, previous, out)
-        cells, pieces, marks = (array[:size] for array, size in zip(out, sizes, strict=True))
+        out = Taped(
+            scratch(most_cells, dense=True), scratch(count, PIECE), scratch(2 * count, waits.MARK), zeros(1, USED)
+        )
+        write_tape(setup.machine, setup.launches, setup.tapes_pcs(level), shaped, previous, out)
+        *sizes, signals = out.used.item()
+        cells, pieces, marks = (array[:size] for array, size in zip(out, sizes, strict=False))
         tally = Tally(ledger.keys[:accounts], ledger.counts[:accounts], c.SHAPE_COUNTERS)
         bad = _bad_accesses(rows, shaped.located) if tally.counts[:, c.BAD_ACCESSES].any() else np.empty(0, BAD_ACCESS)
         return Chunk(cells, pieces, marks, signals, tally, bad, _top_pcs(rows, pieces), top_address)
@@ -136,7 +126,7 @@ def _bad_accesses(rows: Rows, located: Located) -> np.ndarray:
 
 
 @inlined
-def _end_of_key(level: int, shaped: _Shaped, first: int) -> int:
+def _end_of_key(level: int, shaped: Shaped, first: int) -> int:
     """Where the run of rows ends that have the same key as the first."""
     rows, end = shaped.rows, first + 1
     if level == BY_LAUNCH and rows.launch[first] == rows.launch[-1]:
@@ -148,14 +138,14 @@ def _end_of_key(level: int, shaped: _Shaped, first: int) -> int:
 
 
 @inlined
-def _key_of(level: int, shaped: _Shaped, position: int) -> Key:
+def _key_of(level: int, shaped: Shaped, position: int) -> Key:
     rows, row = shaped.rows, unsigned(position)
     launch, warp, buffer = signed(rows.launch[row]), signed(rows.warp[row]), signed(shaped.located.buffers[row])
     return key_for(level, Source(launch, rows.block[row], warp, rows.pc[row], buffer, 0, NO_SM))
 
 
 @inlined
-def _count_rows(shaped: _Shaped, first: int, end: int, counts: np.ndarray) -> None:
+def _count_rows(shaped: Shaped, first: int, end: int, counts: np.ndarray) -> None:
     """Where the source does not count instructions, a row stands for itself alone."""
     rows, faults = shaped.rows, shaped.located.faults
     barriers = macs = instructions = lanes = 0
@@ -189,7 +179,7 @@ def _charge_templates(templates: Templates, first: int, end: int, uses: np.ndarr
 
 
 @entry_point
-def _count(level: int, shaped: _Shaped, uses: np.ndarray, ledger: Ledger) -> int:
+def _count(level: int, shaped: Shaped, uses: np.ndarray, ledger: Ledger) -> int:
     """Returns the accounts used."""
     used = first = 0
     while first < len(shaped.rows.op):
@@ -198,76 +188,3 @@ def _count(level: int, shaped: _Shaped, uses: np.ndarray, ledger: Ledger) -> int
         _charge_templates(shaped.templates, first, end, uses, ledger.counts[account])
         used, first = max(used, account + 1), end
     return used
-
-
-@inlined
-def _mark(marks: np.ndarray, count: int, kind: int, turns: int) -> int:
-    marks[unsigned(count)].kind, marks[unsigned(count)].turns = kind, turns
-    return count + 1
-
-
-@entry_point
-def _write_tape(
-    tables: tuple[np.ndarray, np.ndarray],
-    with_pc: int,
-    shaped: _Shaped,
-    previous: Previous,
-    out: tuple[np.ndarray, ...],
-) -> tuple[int, int, int, int]:
-    """Returns how much of each output is used, and the number of signals.
-
-    A row that neither touches a cache nor starts a turn gets no cell.
-    """
-    (machines, launches), (rows, templates, located), (cells, pieces, marks) = tables, shaped, out
-    machine, end, piece_count, mark_count, signals = machines[0], 0, 0, 0, 0
-    launch, block, warp, turns, work_at = previous.launch, previous.block, previous.warp, 0, 0
-    last, streak = Issued(previous.op, previous.space, previous.pc), previous.streak
-    for row in range(unsigned(len(rows.op))):
-        this, awaits = issued_in(rows, row), signed(rows.awaits[row])
-        new_warp = rows.warp[row] != warp or rows.block[row] != block or rows.launch[row] != launch
-        if new_warp or piece_count == 0:
-            launch, block, warp = rows.launch[row], rows.block[row], rows.warp[row]
-            mark_count, turns = _mark(marks, mark_count, waits.END, turns) if piece_count else 0, 0
-            piece, piece_count = pieces[unsigned(piece_count)], piece_count + 1
-            piece.launch, piece.block, piece.warp, piece.start, piece.first_mark = launch, block, warp, end, mark_count
-            last = Issued(s.NULL, s.NULL, s.NULL) if new_warp else last
-        launched = launches[unsigned(launch)]
-        has_waited = new_warp or must_wait(machine, launched, last, this, awaits)
-        streak = 0 if has_waited else streak + (not is_one_instruction(last, this))
-        new_turn = has_waited or is_overdue(last, this, streak)
-        opens_work = new_turn or end == 0 or tape.is_full(cells[unsigned(work_at)], cells[unsigned(work_at + 1)])
-        turns += new_turn
-        kind, hint, length, passes = kinds.NOTHING, s.NULL, 0, 0
-        first_access = end + 1 + with_pc + tape.WORK_CELLS * opens_work
-        if templates.of_row[row] != NO_ADDRESSES:
-            template = templates.records[unsigned(templates.of_row[row])]
-            kind, hint, length, passes = template.kind, template.hint, template.length, template.passes
-            shift = shift_of_accesses(machine, this.space, rows.address[row] - template.address)
-            source, has_words, index = template.start, template.has_words, 0
-            while index < length:
-                moved = templates.cells[unsigned(source + index)] + (0 if index & has_words else shift)
-                cells[unsigned(first_access + index)] = moved
-                index += 1
-        elif this.op == s.BARRIER:
-            kind, mark_count, turns = kinds.BARRIER, _mark(marks, mark_count, waits.BARRIER, turns), 0
-        elif IS_SIGNAL[this.op]:
-            kind, mark = (kinds.WAIT, waits.WAIT) if this.op == s.WAIT else (kinds.ARRIVE, waits.ARRIVE)
-            marks[mark_count].address, marks[mark_count].arrivals = rows.address[row], rows.arrivals[row]
-            mark_count, turns, signals = _mark(marks, mark_count, mark, turns), 0, signals + 1
-        instructions = instructions_of(launched, last, this, signed(rows.instructions[row]), awaits)
-        if opens_work or kind != kinds.NOTHING:
-            flags = (tape.NEW_TURN * new_turn) | (tape.HAS_WORK * opens_work)
-            flags |= tape.AFTER_PAUSE * is_after_pause(machine, last, instructions)
-            path, prefetch, buffer = path_number(kind, hint), rows.l2_prefetch[row], signed(located.buffers[row])
-            cells[unsigned(end + with_pc)] = this.pc
-            cells[unsigned(end)] = tape.make_header(path, flags, prefetch, first_access + length - end - 1, buffer)
-            end = first_access + length
-        if opens_work:
-            work_at = first_access - tape.WORK_CELLS
-            cells[unsigned(work_at)], cells[unsigned(work_at + 1)] = 0, tape.packed_awaits(awaits)
-        work = work_of_row(machine, launched, (last, this), instructions, passes, rows.tensor_macs[row])
-        first, second = tape.packed_work(work)
-        cells[unsigned(work_at)] += first
-        cells[unsigned(work_at + 1)] += second
-        last = this
-    return end, piece_count, _mark(marks, mark_count, waits.END, turns) if piece_count else 0, signals

@@ -21,7 +21,7 @@ WORK_CELLS = 2
 _PASSES_SHIFT, _WORK_END = 32, 63
 _STALLS_SHIFT, _ROWS_SHIFT, _AWAITS_SHIFT = 22, 38, 50
 # Cells are full once any sum reaches its field's top bit. No row adds as much as that.
-_FIRST_FULL = (1 << (_PASSES_SHIFT - 1)) | (1 << (_WORK_END - 1))
+FULL = (1 << (_PASSES_SHIFT - 1)) | (1 << (_WORK_END - 1))
 _SECOND_FULL = (1 << (_STALLS_SHIFT - 1)) | (1 << (_ROWS_SHIFT - 1)) | (1 << (_AWAITS_SHIFT - 1))
 _MOST_TENSOR, _MOST_STALLS = 1 << (_STALLS_SHIFT - 1), 1 << (_ROWS_SHIFT - _STALLS_SHIFT - 1)
 _MOST_AWAITS = (1 << (_WORK_END - _AWAITS_SHIFT)) - 2
@@ -80,7 +80,7 @@ def packed_awaits(awaits: int) -> int:
 
 @inlined
 def is_full(first: int, second: int) -> bool:
-    return ((first & _FIRST_FULL) | (second & _SECOND_FULL)) != 0
+    return ((first & FULL) | (second & _SECOND_FULL)) != 0
 
 
 @inlined

@@ -32,6 +32,12 @@ def below(scrambled: int, limit: int) -> int:
     return (shift_right(scrambled, 32) * limit) >> 32
 
 
+def below_each(values: np.ndarray, limit: int) -> np.ndarray:
+    """`below(scramble(value), limit)` for a whole array."""
+    mixed = values.astype(np.uint64) * np.uint64(MIXER)
+    return (((mixed ^ (mixed >> 32)) * np.uint64(MIXER) >> 32) * limit >> 32).astype(np.int64)
+
+
 @inlined
 def divide(value: int, divisor: int, reciprocal: int) -> tuple[int, int]:
     """divmod for a value below 2^62, without the host's slow division."""
@@ -39,12 +45,6 @@ def divide(value: int, divisor: int, reciprocal: int) -> tuple[int, int]:
     remainder = value - quotient * divisor
     is_short = remainder >= divisor
     return quotient + is_short, remainder - divisor * is_short
-
-
-@inlined
-def divide_small(value: int, reciprocal: int) -> int:
-    """The quotient alone, if the value times the divisor is below 2^62."""
-    return high_product(2 * value + 2, reciprocal)
 
 
 @inlined

@@ -10,7 +10,7 @@ from tracekit.models import counters as c
 from tracekit.models.caches.cache import ABSENT
 from tracekit.models.caches.l2 import first_partition
 from tracekit.models.caches.l2_sets import L2, asker_in, place_in, position_of
-from tracekit.models.caches.requests import DEVICE, PREFETCH, Request, address_request, request_in
+from tracekit.models.caches.requests import DEVICE, PREFETCH, Request, address_request, kind_of, request_in
 from tracekit.models.machine import Record
 from tracekit.models.policies import hooks
 from tracekit.models.policies.steering import Steering, has_hook
@@ -45,6 +45,6 @@ def ask_for_prefetch(l2: L2, request: Request, hit: bool, wanted: Record, counts
     wanted.near, wanted.gpc, wanted.account = request.near, request.gpc, request.account
     wanted.pc, wanted.sm = request.pc, request.sm
     address_request(l2.cache, l2.slicing, wanted)
-    is_issued = not is_held(l2, request_in(wanted, l2.cache, l2.steering, READ))
+    is_issued = not is_held(l2, request_in(wanted, l2.cache, l2.steering, kind_of(wanted)))
     counts[c.L2_POLICY.prefetches_issued] += is_issued
     return is_issued

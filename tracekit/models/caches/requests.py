@@ -4,17 +4,18 @@ A line and its copies have the same slice number in every partition, so everythi
 one number, and slices can run on different threads.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tracekit.gpu.spec import Gpu
 from tracekit.models.caches.geometry import Geometry, cache_geometry, reciprocal, sets_and_ways
-from tracekit.models.hashing import below, divide, divide_small, scramble, set_of
+from tracekit.models.hashing import below, below_each, divide, scramble, set_of
 from tracekit.models.machine import Record, record_type
 from tracekit.models.policies.steering import Steering
 from tracekit.models.sectors import SECTOR_BYTES, line_within
-from tracekit.support.jit import inlined, signed
+from tracekit.support.jit import inlined, signed, unsigned
 from tracekit.trace.schema import NULL
 
 _HOME_SHIFT = 12  # partitions alternate in 4 KiB pieces
@@ -48,6 +49,9 @@ SIGNED_REQUEST = record_type(
 )
 
 
+_PLACE = record_type(set=np.int32, slice=np.int32)
+
+
 class Request(NamedTuple):
     """A REQUEST by value. Read through its record, every field would be loaded and tested again after each store."""
 
@@ -73,11 +77,20 @@ class Request(NamedTuple):
 
 class Slicing(NamedTuple):
     slices: int  # in a partition
-    per_slices: int
     slice_sets: int
+    places: np.ndarray  # [what the set hash gives]: of _PLACE
     homes: int  # partitions that a line can call home; 1 if each is a cache of its own
     per_homes: int
     scatters_copies: int
+
+
+@lru_cache(maxsize=4)
+def _places(sets: int, slices: int) -> np.ndarray:
+    """Neighbouring sets are in different slices, and each run of them begins at a random one, so no stride favours any."""
+    places, runs = np.zeros((max(sets // slices, 1), slices), _PLACE), np.arange(max(sets // slices, 1))[:, None]
+    places["slice"] = (np.arange(slices) + below_each(runs, slices)) % slices
+    places["set"] = places["slice"] * (sets // slices) + runs
+    return places.reshape(-1)
 
 
 def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
@@ -86,7 +99,7 @@ def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
     slices = max(round(built * l2.working_percent / 100), 1)
     sets, ways = sets_and_ways(l2.size // l2.partitions // l2.line * slices // built, l2.ways, slices)
     slices, homes = max(min(slices, sets), 1), l2.partitions if l2.partition_rule == "home" else 1
-    slicing = Slicing(slices, reciprocal(slices), sets // slices, homes, reciprocal(homes), int(l2.scatter_copies))
+    slicing = Slicing(slices, sets // slices, _places(sets, slices), homes, reciprocal(homes), int(l2.scatter_copies))
     return cache_geometry(l2, sets, ways, gpu.schedule.seed, copies=l2.partitions), slicing
 
 
@@ -96,8 +109,14 @@ def _signature(steering: Steering | None, record: Record) -> tuple[int, int, int
 
 
 @inlined
-def request_in(record: Record, l2: Geometry, steering: Steering | None, direction: int) -> Request:
-    """`direction` is the record's. A caller that knows it gets shorter code by saying so."""
+def kind_of(record: Record) -> tuple[int, int, int]:
+    return signed(record.direction), signed(record.route), signed(record.role)
+
+
+@inlined
+def request_in(record: Record, l2: Geometry, steering: Steering | None, kind: tuple[int, int, int]) -> Request:
+    """`kind` is the record's direction, route and role. A caller that knows them gets shorter code by saying so."""
+    direction, route, role = kind
     pc, sm, is_by_policy = _signature(steering, record)
     return Request(
         access=record.access,
@@ -106,12 +125,12 @@ def request_in(record: Record, l2: Geometry, steering: Steering | None, directio
         home_set=signed(record.home_set),
         copy_set=signed(record.copy_set),
         slice=signed(record.slice),
-        direction=signed(direction),
-        route=signed(record.route),
+        direction=direction,
+        route=route,
         near=signed(record.near),
         home=signed(record.home),
         fetch=signed(record.fetch),
-        role=signed(record.role),
+        role=role,
         gpc=signed(record.gpc),
         time=signed(record.time),
         pending=signed(record.pending),
@@ -133,10 +152,7 @@ def is_on_host(route: int) -> bool:
 
 @inlined
 def address_request(l2: Geometry, slicing: Slicing, request: Record) -> None:
-    """Fill in a request's slice, sets and home.
-
-    Neighbouring sets are in different slices, and each run of them begins at a random one, so no stride favours any.
-    """
+    """Fill in a request's slice, sets and home."""
     access, home = request.access, signed(request.near)
     line = line_within(access, l2.line_shift)
     if slicing.homes > 1:
@@ -150,13 +166,11 @@ def address_request(l2: Geometry, slicing: Slicing, request: Record) -> None:
             home = place + below(scramble(group), slicing.homes)
             home -= slicing.homes * (home >= slicing.homes)
         line -= (piece - group) << (_HOME_SHIFT - 5 - l2.line_shift)
-    index = set_of(l2, line)
-    within = divide_small(index, slicing.per_slices)
-    its_slice = index - within * slicing.slices + below(scramble(within), slicing.slices)
-    its_slice -= slicing.slices * (its_slice >= slicing.slices)
-    scattered = below(scramble(access >> 8), slicing.slice_sets) if slicing.scatters_copies else within
-    request.slice, request.home, first_set = its_slice, home, its_slice * slicing.slice_sets
-    request.home_set, request.copy_set = first_set + within, first_set + scattered
+    own = slicing.places[unsigned(set_of(l2, line))]
+    its_slice, index = signed(own.slice), signed(own.set)
+    request.slice, request.home, request.home_set, request.copy_set = its_slice, home, index, index
+    if slicing.scatters_copies:
+        request.copy_set = its_slice * slicing.slice_sets + below(scramble(access >> 8), slicing.slice_sets)
 
 
 @inlined

@@ -7,25 +7,54 @@ instructions with none of them is cut into turns too.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tracekit.models.machine import Record, choice
-from tracekit.support.jit import inlined, trailing_zeros
+from tracekit.support.jit import inlined, signed, trailing_zeros, unsigned
 from tracekit.trace import schema as s
-from tracekit.trace.traits import IS_LONG_LOAD
+from tracekit.trace.traits import DIRECTION, IS_LONG_LOAD, IS_SIGNAL, READ, WRITE
 
 _BURST = choice("schedule.turn", "burst")
 # No warp has this many accesses in flight. The limit also bounds a round, all of whose requests are in memory at once.
 LONGEST_TURN = 1024
 
 
+# What the rules for turns and for work ask of a row, a bit each, so that a row needs one look-up.
+LONG_LOAD, FIRST_HALF, SECOND_HALF, SHARED_LOAD, REMOTE_READ, LEAVING_STORE, SIGNAL = (1 << bit for bit in range(7))
+
+
+def _traits(op: int, space: int) -> int:
+    return (
+        LONG_LOAD * IS_LONG_LOAD[op, space]
+        | FIRST_HALF * (op == s.ASYNC_STORE)  # of an asynchronous copy
+        | SECOND_HALF * (op == s.ASYNC_LOAD)
+        | SHARED_LOAD * (space == s.SHARED and op in (s.LOAD, s.LOAD_MATRIX))
+        | REMOTE_READ * (space == s.CLUSTER and DIRECTION[op] == READ)
+        | LEAVING_STORE * (space != s.SHARED and DIRECTION[op] == WRITE)
+        | SIGNAL * IS_SIGNAL[op]
+    )
+
+
+_TRAITS = np.array(
+    [[_traits(op, space) for space in range(s.NULL, len(s.SPACES))] for op in range(s.NULL, len(s.OPS))], np.uint8
+)
+
+
 class Issued(NamedTuple):
     op: int
-    space: int
+    traits: int
     pc: int
 
 
 @inlined
+def issued(op: int, space: int, pc: int) -> Issued:
+    """Any of them may be NULL."""
+    return Issued(op, signed(_TRAITS[unsigned(op + 1), unsigned(space + 1)]), pc)
+
+
+@inlined
 def is_one_instruction(last: Issued, this: Issued) -> bool:
-    return last.op == s.ASYNC_STORE and this.op == s.ASYNC_LOAD
+    return last.traits & FIRST_HALF != 0 and this.traits & SECOND_HALF != 0
 
 
 @inlined
@@ -43,9 +72,11 @@ def must_wait(machine: Record, launch: Record, last: Issued, this: Issued, await
         return False
     if last.op == s.BARRIER or this.pc <= last.pc or last.pc == s.NULL or machine.schedule_turn != _BURST:
         return True
-    is_dependent = awaits == s.NULL and distance_of(last, this, launch.instruction_bytes) > machine.schedule_burst_reach
-    goes_on = (IS_LONG_LOAD[this.op, this.space] or this.op == s.ASYNC_STORE) and not is_dependent
-    return IS_LONG_LOAD[last.op, last.space] and not goes_on
+    if not last.traits & LONG_LOAD:
+        return False
+    if not this.traits & (LONG_LOAD | FIRST_HALF):
+        return True
+    return awaits == s.NULL and distance_of(last, this, launch.instruction_bytes) > machine.schedule_burst_reach
 
 
 @inlined

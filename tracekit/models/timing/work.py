@@ -3,10 +3,16 @@
 from typing import NamedTuple
 
 from tracekit.models.machine import Record
-from tracekit.models.scheduling.turns import Issued, distance_of, is_one_instruction
+from tracekit.models.scheduling.turns import (
+    LEAVING_STORE,
+    REMOTE_READ,
+    SHARED_LOAD,
+    Issued,
+    distance_of,
+    is_one_instruction,
+)
 from tracekit.support.jit import inlined
 from tracekit.trace import schema as s
-from tracekit.trace.traits import DIRECTION, READ, WRITE
 
 # Where a trace lists only memory instructions. A longer stretch of code than this was mostly jumped over.
 _LONGEST_STRETCH = 256
@@ -37,12 +43,7 @@ def instructions_of(launch: Record, last: Issued, this: Issued, listed: int, awa
 def is_after_pause(machine: Record, last: Issued, instructions: int) -> bool:
     """Whether a store comes too late to join its warp's earlier ones."""
     is_late = instructions * machine.latency_instruction > machine.l1_store_window
-    return machine.l1_store_window != 0 and (is_late or DIRECTION[last.op] != WRITE or last.space == s.SHARED)
-
-
-@inlined
-def _is_shared_load(row: Issued) -> bool:
-    return row.space == s.SHARED and row.op in (s.LOAD, s.LOAD_MATRIX)
+    return machine.l1_store_window != 0 and (is_late or not last.traits & LEAVING_STORE)
 
 
 @inlined
@@ -51,9 +52,9 @@ def work_of_row(
 ) -> Work:
     """A run of shared loads overlaps, and the warp waits once for all of them."""
     (last, this), tensor, stalls = rows, 0, 0
-    if _is_shared_load(last) and (this.pc <= last.pc or not _is_shared_load(this)):
+    if last.traits & SHARED_LOAD and (this.pc <= last.pc or not this.traits & SHARED_LOAD):
         stalls = int(machine.latency_shared)
-    elif last.space == s.CLUSTER and DIRECTION[last.op] == READ and this.op != last.op:
+    elif last.traits & REMOTE_READ and this.op != last.op:
         stalls = int(machine.latency_l2)
     if macs > 0:
         # The rate halves as the numbers double in width, and falls to a quarter of that for 64 bits.
