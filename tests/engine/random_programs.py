@@ -170,6 +170,7 @@ def random_cluster(rng, blocks, warps, spacing, is_recorded, has_signals):
             loads = [len(own) - k for k, other in enumerate(own) if (other.op, other.space) == ("load", "global")]
             instruction.awaits = rng.choice([0, 0, *[back for back in loads if back < 8][-2:]])
             instruction.instructions, instruction.macs = rng.choice([1, 5, 90]), rng.choice([0, 0, 40000])
+            instruction.cycles = rng.choice([None, 1, 7, 300])
         own.append(instruction)
         left[who] -= 1
         held |= {who} if instruction.op == "barrier" else set()
@@ -221,7 +222,7 @@ def save(programs, buffers, path, **options):
             column: [-1 if getattr(i, name) is None else getattr(i, name) for i in instructions]
             for name, column in {
                 "macs": "tensor_macs",
-                **{n: n for n in ("arrivals", "instructions", "awaits")},
+                **{n: n for n in ("arrivals", "instructions", "awaits", "cycles")},
             }.items()
         },
         **lane_columns(np.array([[i.addresses.get(lane, 0) for lane in range(32)] for i in instructions]), masks),

@@ -16,7 +16,7 @@ class Turn:
     arrives_at: list = field(default_factory=list)
     has_loads: bool = False
     rows: int = 0
-    work: Counter = field(default_factory=Counter)  # instructions, passes, tensor, stalls, reads, sectors, packets
+    work: Counter = field(default_factory=Counter)  # instructions, passes, tensor, cycles, reads, sectors, packets
     start: float = 0
 
 
@@ -87,7 +87,7 @@ class SlowClock:
         return max(self.floor[turn.block], self.turn_ends[who], signalled, *(needed if turn.awaits != 0 else ()))
 
     def alone(self, turn):
-        chain = turn.work["instructions"] * self.latency.instruction + turn.work["stalls"]
+        chain = turn.work["unscheduled"] * self.latency.instruction + turn.work["cycles"]
         return max(chain, sm_demands(self.gpu, turn.work)["l1"], turn.work["tensor"])
 
     def read_latency(self, turn, sums, reads, dram_cycles):
@@ -114,10 +114,14 @@ class SlowClock:
         sent, arrived = Counter(), []
         for turn in turns:
             work, sm, who = turn.work, turn.block.sm, (turn.block, turn.warp)
-            begins = min(other.start for other in turns if other.block.sm == sm)
+            neighbours, stores = [other for other in turns if other.block.sm == sm], work["packets"] - work["reads"]
             for unit, cycles in sm_demands(self.gpu, work).items():
-                self.free[sm, unit] = max(self.free[sm, unit], begins) + cycles
-            used = ["issue", *["l1"] * bool(work["passes"]), *["tensor"] * bool(work["tensor"])]
+                starts = [other.start for other in neighbours if unit != "tensor" or other.work["tensor"]]
+                self.free[sm, unit] = max(self.free[sm, unit], min(starts, default=0)) + cycles
+            if stores:
+                self.free[sm, "stored"] = max(self.free[sm, "stored"], turn.start) + stores
+            needed = {"issue": True, "l1": work["passes"], "tensor": work["tensor"], "stored": stores}
+            used = [unit for unit in needed if needed[unit]]
             over = end = landed = max(turn.start + self.alone(turn), *(self.free[sm, unit] for unit in used))
             if work["packets"]:
                 sent[turn.gpc] += work["packets"]

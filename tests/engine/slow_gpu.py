@@ -24,6 +24,7 @@ class Instruction:
     instructions: int | None = None
     awaits: int | None = None
     macs: int | None = None
+    cycles: int | None = None
 
 
 @dataclass
@@ -66,7 +67,8 @@ def work_of(gpu, before, now):
         instructions = 8 if jumps_back else min(max((now.pc - (before.pc if before else 0)) // 16, 1), 256)
     stalls = before and before.space == "shared" and (jumps_back or now.space != "shared")
     tensor = int((now.macs or 0) * gpu.sm.register_partitions / gpu.sustained.tensor_macs + 0.5)
-    return Counter(instructions=instructions, stalls=int(gpu.latency.shared) if stalls else 0, tensor=tensor)
+    cycles, unscheduled = (now.cycles or 0) + (int(gpu.latency.shared) if stalls else 0), now.cycles is None
+    return Counter(instructions=instructions, unscheduled=instructions * unscheduled, cycles=cycles, tensor=tensor)
 
 
 def passes_of(gpu, instruction, accesses):

@@ -107,6 +107,42 @@ def test_a_producer_runs_ahead_by_its_stages(timed):
     assert timed(pipeline(4))[0] == copy + 40 * 400
 
 
+def test_a_warp_goes_on_only_when_its_stores_have_left(timed):
+    k = tracekit.Kernel(grid=1, block=32)
+    data = k.buffer("data", 1 << 16)
+    for tile in k.loop(10):
+        k.compute(1, tensor_macs=400 * 512 // 4)
+        k.barrier()
+        k.bulk_store(data[2048 * tile], 256 * 32)
+        k.barrier()
+    assert timed(k, {"latency.barrier": 0})[0] == 10 * (400 + 256)
+
+
+def test_a_product_does_not_begin_before_a_warp_has_come_to_it(timed):
+    """Eight warps take turns at 400 cycles of products, and then all wait 1,000. A ninth is always early."""
+    k = tracekit.Kernel(grid=1, block=9 * 32)
+    done, word = k.shared("done", 1, element_bytes=8), k.shared("word", 1)
+    for step in k.loop(20):
+        with k.when(k.warp < 8):
+            k.wait(done[0], 8 * step)
+            k.compute(1000)
+            k.store(word[0])
+            k.wait(done[0], 0)
+            k.compute(1, tensor_macs=200 * 512 // 4)
+            k.arrive(done[0])
+        with k.when(k.warp == 8):
+            for _ in k.loop(3):
+                k.store(word[0])
+    assert timed(k, {"latency.instruction": 1})[0] == 20 * (1000 + 400)
+
+
+@pytest.mark.parametrize(("cycles", "each"), [(None, 300), (120, 120)])
+def test_the_codes_own_schedule_replaces_the_price_of_an_instruction(timed, tmp_path, cycles, each):
+    stores = [Instruction("store", "shared", 0, {0: 0}, 4, instructions=100, awaits=0, cycles=cycles)] * 10
+    path = save([Program([[stores]], 1, 0)], [], tmp_path / "t.parquet")
+    assert timed(path, {"latency.instruction": 3})[0] == 10 * each
+
+
 def test_a_wait_that_nothing_ends_does_not_hang(analyze):
     k = tracekit.Kernel(grid=2, block=64)
     k.wait(k.shared("never", 1, element_bytes=8)[0], 1)

@@ -55,6 +55,7 @@ def test_round_trip(tmp_path):
         (s.WAIT, "arrivals", s.NULL, "its number of arrivals"),
         (s.ARRIVE, "address", 1 << 28, "the address of one barrier"),
         (s.LOAD, "awaits", -2, "out of range"),
+        (s.LOAD, "cycles", -2, "out of range"),
     ],
 )
 def test_a_bad_row_is_refused(tmp_path, op, column, value, cause):

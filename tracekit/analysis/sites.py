@@ -16,7 +16,7 @@ def sites(trace: TraceFile, launches: Collection[int]) -> pl.DataFrame:
     the first in the format's list stands for it. Rows without a pc are left out."""
     found = [pl.DataFrame(schema=dict.fromkeys(_COLUMNS, pl.Int64))]
     for group in trace.launch_groups(launches):
-        rows = trace.read(group, skip=("sm", "instructions", "lanes", "l2_prefetch", "tensor_macs", "awaits"))
+        rows = trace.read(group, skip=("sm", "instructions", "lanes", "l2_prefetch", "tensor_macs", "awaits", "cycles"))
         found.append(pl.DataFrame({name: getattr(rows, name) for name in _COLUMNS}).unique().cast(pl.Int64))
     table = pl.concat(found).filter(pl.col("pc") != NULL).sort(_COLUMNS).unique(["launch", "pc"], keep="first")
     sources = trace.tables.sources

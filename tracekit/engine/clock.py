@@ -54,7 +54,7 @@ class Clock:
             loads=np.empty(sms * places * seats, warps.LOAD_CLOCK),
             barriers=np.zeros(BARRIER_NUMBERS, np.int64),
         )
-        clocks.sms["earliest"] = warps.NEVER
+        clocks.sms["earliest"] = clocks.sms["earliest_product"] = warps.NEVER
         self.spans = np.zeros(len(setup.launches), integers("start", "end"))
         free, atomics = np.zeros(len(CHIP_UNITS), np.int64), np.zeros(setup.gpu.l2.slices, np.int64)
         self._state = _State(np.array([(-1, 0)], _STATE), clocks, free, atomics, setup.launches, self.spans)

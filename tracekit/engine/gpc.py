@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine import tape
-from tracekit.engine.gpc_notes import note_round, note_signal, note_turn, place_of
+from tracekit.engine.gpc_notes import note_round, note_signal, note_work, place_of
 from tracekit.engine.gpc_state import Own, Tables, Visit
 from tracekit.engine.ledger import Ledger, Source, account_for, is_one_key_a_block, key_for
 from tracekit.engine.look_ahead import look_ahead, prefetch_l1_sets
@@ -223,13 +223,8 @@ def _take_turn(tables: Tables, epoch: Epoch, own: Own, visit: Visit, warp: Recor
                 return ACCOUNTS
             _open_account(tables.level, own.ledger, _source(block, warp, header, pc), progress)
         if header & tape.HAS_WORK:
-            work = ring[unsigned((first_access - 2) & wrap)], ring[unsigned((first_access - 1) & wrap)]
-            if header & tape.NEW_TURN:
-                note_turn(own, visit, warp, work)
-            else:
-                records.add_work(
-                    own.turns[progress.turn_count - 1], tape.work_of(work[0], work[1]), tape.rows_of(work[1])
-                )
+            cells = header, ring[unsigned((first_access - 2) & wrap)], ring[unsigned((first_access - 1) & wrap)]
+            note_work(tables, own, visit, warp, cells)
         turn, cursor, ends_turn = own.turns[unsigned(progress.turn_count - 1)], cursor + 1 + length, tape.NEW_TURN
         warp.cursor = cursor
         if path.direction != NO_DIRECTION:

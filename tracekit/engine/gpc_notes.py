@@ -15,12 +15,17 @@ def place_of(tables: Tables, block: Record) -> int:
 
 
 @inlined
-def note_turn(own: Own, visit: Visit, warp: Record, cells: tuple[int, int]) -> None:
-    """`cells` are its first cells of work."""
-    (first, second), progress, number = cells, own.progress, signed(warp.warp)
+def note_work(tables: Tables, own: Own, visit: Visit, warp: Record, cells: tuple[int, int, int]) -> None:
+    """`cells` are a header and its two cells of work."""
+    (header, first, second), progress, number = cells, own.progress, signed(warp.warp)
+    work, rows = tape.work_of(first, second), tape.rows_of(second)
+    alone = records.ticks_alone(tables.prices, work, header & tape.IS_SCHEDULED != 0)
+    if not header & tape.NEW_TURN:
+        records.add_work(own.turns[progress.turn_count - 1], work, alone, rows)
+        return
     turn, progress.turn_count = own.turns[unsigned(progress.turn_count)], progress.turn_count + 1
     where = visit.sm.number, visit.place, visit.first_seat + min(number, visit.seats - 1)
-    records.begin_turn(turn, where, tape.awaits_of(second), tape.work_of(first, second), tape.rows_of(second))
+    records.begin_turn(turn, where, tape.awaits_of(second), work, alone, rows)
     turn.luck = below(scramble(visit.luck ^ (number << 24)), 256)
     progress.time = departures.departure(visit.departures, visit.block)
 

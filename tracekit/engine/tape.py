@@ -11,19 +11,20 @@ from tracekit.models.sm.paths import PATH_BITS
 from tracekit.models.timing.work import Work
 from tracekit.support.jit import inlined
 
-# A header's fields, from its lowest bit: path, three flags, sectors to prefetch, length, buffer.
-_FLAGS_SHIFT, _PREFETCH_SHIFT, _LENGTH_SHIFT, _BUFFER_SHIFT = 10, 13, 17, 37
-HAS_WORK, AFTER_PAUSE, NEW_TURN = (1 << (_FLAGS_SHIFT + n) for n in range(3))
+# A header's fields, from its lowest bit: path, four flags, sectors to prefetch, length, buffer.
+_FLAGS_SHIFT, _PREFETCH_SHIFT, _LENGTH_SHIFT, _BUFFER_SHIFT = 9, 13, 17, 37
+IS_SCHEDULED, HAS_WORK, AFTER_PAUSE, NEW_TURN = (1 << (_FLAGS_SHIFT + n) for n in range(4))
 assert PATH_BITS <= _FLAGS_SHIFT, "the kinds and hints have outgrown the header's path"
 
-# The first cell of work has instructions and passes; the second has tensor cycles, stalls, rows and what is awaited.
+# The first cell of work has instructions and passes. The second has the tensor core's cycles, the warp's own,
+# rows, and what is awaited.
 WORK_CELLS = 2
 _PASSES_SHIFT, _WORK_END = 32, 63
-_STALLS_SHIFT, _ROWS_SHIFT, _AWAITS_SHIFT = 22, 38, 50
+_CYCLES_SHIFT, _ROWS_SHIFT, _AWAITS_SHIFT = 22, 38, 50
 # Cells are full once any sum reaches its field's top bit. No row adds as much as that.
 FULL = (1 << (_PASSES_SHIFT - 1)) | (1 << (_WORK_END - 1))
-_SECOND_FULL = (1 << (_STALLS_SHIFT - 1)) | (1 << (_ROWS_SHIFT - 1)) | (1 << (_AWAITS_SHIFT - 1))
-_MOST_TENSOR, _MOST_STALLS = 1 << (_STALLS_SHIFT - 1), 1 << (_ROWS_SHIFT - _STALLS_SHIFT - 1)
+_SECOND_FULL = (1 << (_CYCLES_SHIFT - 1)) | (1 << (_ROWS_SHIFT - 1)) | (1 << (_AWAITS_SHIFT - 1))
+_MOST_TENSOR, _MOST_CYCLES = 1 << (_CYCLES_SHIFT - 1), 1 << (_ROWS_SHIFT - _CYCLES_SHIFT - 1)
 _MOST_AWAITS = (1 << (_WORK_END - _AWAITS_SHIFT)) - 2
 
 
@@ -68,7 +69,7 @@ def accesses_offset(header: int, with_pc: int) -> int:
 @inlined
 def packed_work(work: Work) -> tuple[int, int]:
     """What one row adds to the two cells."""
-    second = min(work.tensor, _MOST_TENSOR) | (min(work.stalls, _MOST_STALLS) << _STALLS_SHIFT) | (1 << _ROWS_SHIFT)
+    second = min(work.tensor, _MOST_TENSOR) | (min(work.cycles, _MOST_CYCLES) << _CYCLES_SHIFT) | (1 << _ROWS_SHIFT)
     return work.instructions | (work.passes << _PASSES_SHIFT), second
 
 
@@ -85,8 +86,8 @@ def is_full(first: int, second: int) -> bool:
 
 @inlined
 def work_of(first: int, second: int) -> Work:
-    tensor, stalls = _field(second, 0, _STALLS_SHIFT), _field(second, _STALLS_SHIFT, _ROWS_SHIFT)
-    return Work(_field(first, 0, _PASSES_SHIFT), first >> _PASSES_SHIFT, tensor, stalls)
+    tensor, cycles = _field(second, 0, _CYCLES_SHIFT), _field(second, _CYCLES_SHIFT, _ROWS_SHIFT)
+    return Work(_field(first, 0, _PASSES_SHIFT), first >> _PASSES_SHIFT, tensor, cycles)
 
 
 @inlined

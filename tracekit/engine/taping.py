@@ -14,7 +14,7 @@ from tracekit.models.machine import Record, integers
 from tracekit.models.scheduling import waits
 from tracekit.models.scheduling.turns import SIGNAL, Issued, is_one_instruction, is_overdue, issued, must_wait
 from tracekit.models.sm.paths import path_number
-from tracekit.models.timing.work import instructions_of, is_after_pause, work_of_row
+from tracekit.models.timing.work import Work, instructions_of, is_after_pause, work_of_row
 from tracekit.support.jit import entry_point, inlined, signed, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows
@@ -99,13 +99,14 @@ def _write_run(machine: Record, launch: Record, with_pc: int, shaped: Shaped, ru
     """Returns the turns since its last mark. A row that neither touches a cache nor starts a turn gets no cell."""
     (rows, templates, located), cells, used = shaped, out.cells, out.used[0]
     last, streak, turns, end = run.last, run.streak, 0, used.cells
-    work_at, first_work, second_work = 0, tape.FULL, 0
+    work_at, first_work, second_work, scheduled = 0, tape.FULL, 0, 0
     for row in range(unsigned(run.first), unsigned(run.end)):
         this, awaits = issued_in(rows, row), signed(rows.awaits[row])
         has_waited = must_wait(machine, launch, last, this, awaits)
         streak = 0 if has_waited else streak + (not is_one_instruction(last, this))
         new_turn = has_waited or is_overdue(last, this, streak)
-        opens_work = new_turn or tape.is_full(first_work, second_work)
+        was_scheduled, scheduled = scheduled, tape.IS_SCHEDULED * (rows.cycles[row] != s.NULL)
+        opens_work = new_turn or tape.is_full(first_work, second_work) or scheduled != was_scheduled
         instructions = instructions_of(launch, last, this, signed(rows.instructions[row]), awaits)
         number, kind, passes = templates.of_row[row], kinds.NOTHING, 0
         turns += new_turn
@@ -115,7 +116,7 @@ def _write_run(machine: Record, launch: Record, with_pc: int, shaped: Shaped, ru
             kind, turns = _mark_row(rows, row, turns, out), 0
         if opens_work or kind != kinds.NOTHING:
             first_access = end + 1 + with_pc + tape.WORK_CELLS * opens_work
-            flags, hint, length = (tape.NEW_TURN * new_turn) | (tape.HAS_WORK * opens_work), s.NULL, 0
+            flags, hint, length = (tape.NEW_TURN * new_turn) | (tape.HAS_WORK * opens_work) | scheduled, s.NULL, 0
             if number != NO_ADDRESSES:
                 template = templates.records[unsigned(number)]
                 hint, length = template.hint, template.length
@@ -128,7 +129,8 @@ def _write_run(machine: Record, launch: Record, with_pc: int, shaped: Shaped, ru
             end = first_access + length
             if opens_work:
                 work_at, first_work, second_work = first_access - tape.WORK_CELLS, 0, tape.packed_awaits(awaits)
-        work = tape.packed_work(work_of_row(machine, launch, (last, this), instructions, passes, rows.tensor_macs[row]))
+        listed = Work(instructions, passes, rows.tensor_macs[row], signed(rows.cycles[row]))
+        work = tape.packed_work(work_of_row(machine, launch, (last, this), listed))
         first_work, second_work, last = first_work + work[0], second_work + work[1], this
         cells[unsigned(work_at)], cells[unsigned(work_at + 1)] = first_work, second_work
     used.cells = end

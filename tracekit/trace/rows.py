@@ -45,6 +45,7 @@ class Rows(NamedTuple):
     # How many rows back in this warp lies the newest pending load whose result was first used since the row before,
     # this row's operands included. 0: none was.
     awaits: np.ndarray
+    cycles: np.ndarray  # in which the warp alone would issue its `instructions`, if it never waited for memory
     shape_starts: np.ndarray
     shape_values: np.ndarray
 

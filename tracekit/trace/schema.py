@@ -105,7 +105,8 @@ SCHEMA = pa.schema(
         pa.field("receivers", pa.int32()),
         pa.field("arrivals", pa.int32()),
         pa.field("awaits", pa.int32()),
+        pa.field("cycles", pa.int32()),
     ]
 )
 # A file may lack these, as those of version 1 do. They are then null.
-OPTIONAL_COLUMNS = ("tensor_macs", "tensor_map", "receivers", "arrivals", "awaits")
+OPTIONAL_COLUMNS = ("tensor_macs", "tensor_map", "receivers", "arrivals", "awaits", "cycles")

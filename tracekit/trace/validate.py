@@ -64,7 +64,9 @@ def _lowest_field(rows: Rows, row: int) -> int:
     """Below NULL if any field that may be null is out of range."""
     lowest = min(min(rows.pc[row], rows.lanes[row]), min(rows.tensor_macs[row], _HINT_COUNT - 2 - rows.cache[row]))
     narrow = min(min(rows.cache[row], rows.sm[row]), min(rows.instructions[row], rows.texture[row]))
-    return min(min(lowest, narrow), min(min(rows.source[row], rows.tensor_map[row]), rows.awaits[row]))
+    return min(
+        min(lowest, narrow), min(min(rows.source[row], rows.tensor_map[row]), min(rows.awaits[row], rows.cycles[row]))
+    )
 
 
 @entry_point

@@ -25,7 +25,7 @@ _GROUPS_IN_FLIGHT = 2  # encoded on another thread while the next is made
 # The other columns are plain: zstd packs their runs as well as a dictionary does, in half the time. Byte-stream split
 # would halve a file again, but DuckDB 1 cannot read it.
 _DELTA_COLUMNS = ("address", "block")
-_DICTIONARY_COLUMNS = [*NAMES, "offsets", "pc", "stride", "lanes", "tensor_macs"]
+_DICTIONARY_COLUMNS = [*NAMES, "offsets", "pc", "stride", "lanes", "tensor_macs", "cycles"]
 _CODED = pa.schema(
     [
         field.with_type(pa.dictionary(pa.int32(), field.type)) if field.name in (*NAMES, "offsets") else field

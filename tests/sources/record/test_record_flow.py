@@ -2,9 +2,10 @@
 
 import struct
 
+import numpy as np
 import pytest
 
-from tracekit.sources.record import scoreboards
+from tracekit.sources.record import schedule, scoreboards
 from tracekit.sources.record.branches import Conditions
 from tracekit.sources.record.flow import ENTRY, Flow, multiply_adds
 from tracekit.sources.record.listing import parse_listing
@@ -92,3 +93,21 @@ def test_a_wait_leaves_the_newest_groups_of_copies_pending():
     for row in (3, 7, 11):
         scoreboards.issue(boards, 0, row)
     assert [scoreboards.wait(boards, 0, left) for left in (1, 1, 0)] == [7, NULL, 11]
+
+
+def control(stall, result=7, waits=0):
+    return int(schedule.controls(np.array([stall << 41 | result << 46 | waits << 52]))[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "controls", "positions", "cycles"),
+    [
+        ("FFMA; FFMA; IMAD", [control(1), control(4), control(0)], [0, 1, 2], [1, 4, 1]),
+        ("MUFU.EX2; FADD; FADD", [control(2, result=3), control(4), control(1, waits=8)], [0, 1, 2], [2, 4, 19]),
+        ("LDG; FADD", [control(2, result=3), control(1, waits=8)], [0, 1], [2, 1]),  # the model times memory
+        ("BRA `(a); NOP; a: FADD", [control(5), control(1), control(1)], [0, 2], [5, 9]),
+    ],
+)
+def test_cycles_are_the_stalls_the_short_results_and_the_taken_branches(text, controls, positions, cycles):
+    code = code_of(text)
+    assert list(schedule.cycles_along([(at, code[at], controls[at]) for at in positions], ENTRY)) == cycles

@@ -80,6 +80,12 @@ def test_instructions_and_spills_agree_with_the_profiler(trace):
     assert trace[1].launches[SPILLING].inferred == ("spills", "instructions")
 
 
+def test_every_instruction_takes_a_cycle_or_a_few(trace):
+    rows = trace[0]
+    assert (rows["cycles"] >= rows["instructions"]).all()
+    assert 2 < rows["cycles"].sum() / rows["instructions"].sum() < 6
+
+
 def test_a_store_awaits_the_load_that_it_needs(trace):
     rows = trace[0].filter(launch=NEIGHBOURS, block=0, warp=1).with_row_index()
     (store,) = rows.filter(pl.col("awaits") > 0).to_dicts()

@@ -86,7 +86,7 @@ class Slicing(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _places(sets: int, slices: int) -> np.ndarray:
-    """Neighbouring sets are in different slices, and each run of them begins at a random one, so no stride favours any."""
+    """Neighbouring sets are in different slices. Each run of them begins at a random one, so no stride favours any."""
     places, runs = np.zeros((max(sets // slices, 1), slices), _PLACE), np.arange(max(sets // slices, 1))[:, None]
     places["slice"] = (np.arange(slices) + below_each(runs, slices)) % slices
     places["set"] = places["slice"] * (sets // slices) + runs

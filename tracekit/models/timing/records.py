@@ -4,6 +4,7 @@ import numpy as np
 
 from tracekit.models import kinds
 from tracekit.models.machine import Record, integers, record_type
+from tracekit.models.timing.prices import TICKS, Prices
 from tracekit.models.timing.work import Work
 from tracekit.support.jit import inlined
 
@@ -16,15 +17,17 @@ LOADS, FILLS, COPIES = 1, 2, 4
 TURN = record_type(
     time=np.int64,  # the clock's own: first the turn's start, and then when its data has come
     instructions=np.int64,
-    **dict.fromkeys(("sm", "place", "seat", "passes", "tensor", "stalls", "rows"), np.int32),
+    alone=np.int64,  # ticks for its instructions one after another, and its waits for shared memory
+    **dict.fromkeys(("place", "seat", "passes", "tensor", "rows"), np.int32),
     awaits=np.int32,  # the load this many rows before its first; 0 for none, or AWAITS_ALL
     barrier=np.int32,  # that it waits at, or NO_BARRIER
     reads=np.int32,  # requests to L2
     sectors=np.int32,  # of those
     packets=np.int32,  # sent to L2
     hits=np.int32,  # sectors of its loads that the SM had
-    flags=np.int16,
-    luck=np.int16,  # 0 to 255, at random
+    sm=np.int16,
+    flags=np.uint8,
+    luck=np.uint8,  # 0 to 255, at random
 )
 # A block starts, or its barrier opens.
 OPENING = integers("place", "launch", "block", "is_start")
@@ -54,17 +57,28 @@ _MOST = (1 << 31) - 1
 
 
 @inlined
-def begin_turn(turn: Record, where: tuple[int, int, int], awaits: int, work: Work, rows: int) -> None:
+def ticks_alone(prices: Prices, work: Work, is_scheduled: bool) -> int:
+    return work.cycles * TICKS + (0 if is_scheduled else work.instructions * prices.instruction)
+
+
+@inlined
+def begin_turn(turn: Record, where: tuple[int, int, int], awaits: int, work: Work, alone: int, rows: int) -> None:
     (turn.sm, turn.place, turn.seat), turn.awaits, turn.barrier = where, awaits, NO_BARRIER
-    (turn.instructions, turn.passes, turn.tensor, turn.stalls), turn.rows = work, rows
+    turn.instructions, turn.passes, turn.tensor, turn.alone, turn.rows = (
+        work.instructions,
+        work.passes,
+        work.tensor,
+        alone,
+        rows,
+    )
     turn.reads = turn.sectors = turn.packets = turn.hits = turn.flags = 0
 
 
 @inlined
-def add_work(turn: Record, work: Work, rows: int) -> None:
+def add_work(turn: Record, work: Work, alone: int, rows: int) -> None:
     turn.instructions, turn.rows = turn.instructions + work.instructions, turn.rows + rows
     turn.passes, turn.tensor = min(turn.passes + work.passes, _MOST), min(turn.tensor + work.tensor, _MOST)
-    turn.stalls = min(turn.stalls + work.stalls, _MOST)
+    turn.alone += alone
 
 
 def flags_of(kind: int, is_said: bool) -> int:

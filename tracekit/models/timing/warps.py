@@ -17,8 +17,11 @@ from tracekit.support.jit import inlined, unsigned
 NEVER = 1 << 62
 _REMEMBERED = 8  # of a warp's latest turns with loads
 
-# When each unit will be free; and the start of the SM's first turn in this round, until that has been applied.
-SM_CLOCK = integers("issue", "l1", "tensor", "sent", "received", "earliest")
+SM_CLOCK = integers(
+    *("issue", "l1", "tensor", "sent", "stored", "received"),  # when each unit will be free
+    # The start of the SM's first turn in this round, and of its first with a product, until that has been applied.
+    *("earliest", "earliest_product"),
+)
 PLACE_CLOCK = integers(
     "floor",  # no turn starts before the block does, or before its last barrier opened
     "latest",  # end of any of its turns
@@ -69,13 +72,14 @@ def start_turn(clocks: Clocks, turn: Record) -> None:
     start = max(start, clocks.places[unsigned(turn.place)].floor, _landing(clocks, turn))
     turn.time = start if turn.barrier == NO_BARRIER else max(start, clocks.barriers[turn.barrier])
     sm.earliest = min(sm.earliest, turn.time)
+    if turn.tensor:
+        sm.earliest_product = min(sm.earliest_product, turn.time)
 
 
 @inlined
 def time_alone(prices: Prices, turn: Record) -> int:
     """If the warp had the SM to itself."""
-    chain = turn.instructions * prices.instruction + turn.stalls * TICKS
-    return max(chain, turn.passes * prices.l1_pass, turn.tensor * TICKS)
+    return max(turn.alone, turn.passes * prices.l1_pass, turn.tensor * TICKS)
 
 
 @inlined
@@ -83,23 +87,29 @@ def _issue(prices: Prices, sm: Record, turn: Record) -> int:
     """Returns the turn's end."""
     if sm.earliest != NEVER:
         now, sm.earliest = sm.earliest, NEVER
-        sm.issue, sm.l1, sm.tensor = max(sm.issue, now), max(sm.l1, now), max(sm.tensor, now)
+        sm.issue, sm.l1 = max(sm.issue, now), max(sm.l1, now)
         sm.sent, sm.received = max(sm.sent, now), max(sm.received, now)
     sm.issue += turn.instructions * prices.issue
     sm.l1 += turn.passes * prices.l1_pass
-    sm.tensor += turn.tensor * prices.tensor
     sm.sent += turn.packets * prices.sm_packet
     sm.received += turn.sectors * prices.sm_sector
-    return max(
-        turn.time + time_alone(prices, turn), sm.issue, sm.l1 * (turn.passes != 0), sm.tensor * (turn.tensor != 0)
-    )
+    end = max(turn.time + time_alone(prices, turn), sm.issue, sm.l1 * (turn.passes != 0))
+    if turn.tensor:
+        if sm.earliest_product != NEVER:
+            sm.tensor, sm.earliest_product = max(sm.tensor, sm.earliest_product), NEVER
+        sm.tensor += turn.tensor * prices.tensor
+        end = max(end, sm.tensor)
+    if turn.packets > turn.reads:  # an SM holds few stores, so the warp stays until its own have left
+        sm.stored = max(sm.stored, turn.time) + (turn.packets - turn.reads) * prices.sm_packet
+        end = max(end, sm.stored)
+    return end
 
 
 @inlined
 def end_turn(prices: Prices, clocks: Clocks, turn: Record, service: Service, served: int) -> int:
     """`served` is when the chip has done the turn's requests. Returns when all that the turn began is over.
 
-    Nothing waits for a store but the end of the launch.
+    Once a store has left its SM, nothing waits for it but the end of the launch.
     """
     sm, seat = clocks.sms[unsigned(turn.sm)], clocks.seats[unsigned(turn.seat)]
     end = _issue(prices, sm, turn)

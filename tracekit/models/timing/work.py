@@ -23,7 +23,7 @@ class Work(NamedTuple):
     instructions: int
     passes: int  # through L1 and shared memory
     tensor: int  # cycles of the warp's own tensor core
-    stalls: int  # cycles of waiting for shared memory
+    cycles: int  # of waiting for shared memory; and of issuing, if the trace has the code's schedule
 
 
 @inlined
@@ -47,11 +47,12 @@ def is_after_pause(machine: Record, last: Issued, instructions: int) -> bool:
 
 
 @inlined
-def work_of_row(
-    machine: Record, launch: Record, rows: tuple[Issued, Issued], instructions: int, passes: int, macs: int
-) -> Work:
-    """A run of shared loads overlaps, and the warp waits once for all of them."""
-    (last, this), tensor, stalls = rows, 0, 0
+def work_of_row(machine: Record, launch: Record, rows: tuple[Issued, Issued], listed: Work) -> Work:
+    """`listed` has multiply-adds for `tensor`, and the row's own `cycles`; both may be NULL.
+
+    A run of shared loads overlaps, and the warp waits once for all of them.
+    """
+    (last, this), (instructions, passes, macs, cycles), tensor, stalls = rows, listed, 0, 0
     if last.traits & SHARED_LOAD and (this.pc <= last.pc or not this.traits & SHARED_LOAD):
         stalls = int(machine.latency_shared)
     elif last.traits & REMOTE_READ and this.op != last.op:
@@ -61,4 +62,4 @@ def work_of_row(
         width = launch.tensor_bits / 16 * (4 if launch.tensor_bits == 64 else 1)
         rate = machine.sustained_group_macs if this.op == s.READ_OPERANDS else machine.sustained_tensor_macs
         tensor = int(min(macs * width * machine.sm_register_partitions / rate + 0.5, 1e9))
-    return Work(instructions, passes, tensor, stalls)
+    return Work(instructions, passes, tensor, max(cycles, 0) + stalls)

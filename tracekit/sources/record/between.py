@@ -20,9 +20,9 @@ _WAY = np.dtype([("stretch", "i4"), ("active", "u4"), ("begins_warp", "?"), ("is
 # The last warp so far. `told`: the lanes that were last known to be active.
 _PLACE = np.dtype([(name, "i8") for name in ("launch", "block", "warp", "site", "active", "told", "running")])
 # What that warp has done since its last row, and the numbers of some rows, counted through the trace.
-_SINCE_FIELDS = ("instructions", "lanes", "tensor_macs", "awaited", "row", "uncommitted")
+_SINCE_FIELDS = ("instructions", "lanes", "tensor_macs", "cycles", "awaited", "row", "uncommitted")
 _SINCE = np.dtype([(name, "i8") for name in _SINCE_FIELDS])
-_MOST_INSTRUCTIONS = (1 << 31) - 1
+_MOST_INT32 = (1 << 31) - 1
 
 
 class Filler:
@@ -124,7 +124,7 @@ def _make_rows(
 
 @inlined
 def _start_afresh(since: Any) -> None:
-    since["instructions"] = since["lanes"] = since["tensor_macs"] = 0
+    since["instructions"] = since["lanes"] = since["tensor_macs"] = since["cycles"] = 0
     since["awaited"] = s.NULL
 
 
@@ -133,6 +133,7 @@ def _run_step(step: Any, lanes: int, actions: np.ndarray, boards: Boards, since:
     since["instructions"] += step["instructions"]
     since["lanes"] += step["instructions"] * lanes
     since["tensor_macs"] += step["tensor_macs"]
+    since["cycles"] += step["cycles"]
     for action in range(step["first_action"], step["end_action"]):
         board, left = actions[action, 0], actions[action, 1]
         if left == scoreboards.COMMIT:
@@ -177,7 +178,8 @@ def _put_counts(site: Any, since: Any, out: Rows, row: int) -> None:
     out.pc[row], out.source[row] = site["pc"], site["source"]
     out.tensor_macs[row] = since["tensor_macs"] if site["counts_products"] else s.NULL
     if site["is_listed"]:
-        out.instructions[row], out.lanes[row] = min(since["instructions"], _MOST_INSTRUCTIONS), since["lanes"]
+        out.instructions[row], out.lanes[row] = min(since["instructions"], _MOST_INT32), since["lanes"]
+        out.cycles[row] = min(since["cycles"], _MOST_INT32)
         out.awaits[row] = 0 if since["awaited"] == s.NULL else since["row"] - since["awaited"]
     else:
-        out.instructions[row] = out.lanes[row] = out.awaits[row] = s.NULL
+        out.instructions[row] = out.lanes[row] = out.awaits[row] = out.cycles[row] = s.NULL

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.sources.record import omissions, scoreboards
+from tracekit.sources.record import omissions, schedule, scoreboards
 from tracekit.sources.record.branches import Conditions
 from tracekit.sources.record.cubin import Cubin
 from tracekit.sources.record.events import KernelKey, Timeline
@@ -47,6 +47,7 @@ _NUMBERS = [
     ("cache", "i4"),
     ("l2_prefetch", "i4"),
     ("source", "i4"),
+    ("controls", "i4"),  # see schedule.py
     ("op", "i1"),  # NULL if its records tell
     ("result", "i1"),  # its scoreboard
 ]
@@ -199,6 +200,7 @@ class Code:
         instructions = instructions[: min(len(sites), len(upper_halves))]
         listed, upper_halves = sites[: len(instructions)], upper_halves[: len(instructions)]
         listed["is_listed"], listed["result"] = True, scoreboards.result_boards(upper_halves)
+        listed["controls"] = schedule.controls(upper_halves)
         listed["waits"] = scoreboards.waited_boards(instructions, upper_halves)
         listed["counts_products"] = not any(_UNSIZED_PRODUCT.match(item.opcode) for item in instructions)
         polling, may_have_spills = polling_reads(instructions), cubin.spills(name) is not False

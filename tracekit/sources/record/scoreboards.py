@@ -19,13 +19,13 @@ BOARDS = 6
 COMMIT = -1  # in place of the results that may be left
 _DEPTH = 64  # a scoreboard has six bits
 # In the upper half of an instruction, from Volta on.
-_RESULT_SHIFT, _WAITS_SHIFT = 46, 52
+RESULT_SHIFT, WAITS_SHIFT = 46, 52
 _LONG_LOAD = re.compile(r"(LD|LDG|LDL|ATOM|ATOMG|LDGDEPBAR)\b")
 
 
 def result_boards(code: np.ndarray) -> np.ndarray:
     """For each instruction's upper half, the scoreboard of its result, or NULL."""
-    board = code >> _RESULT_SHIFT & 7
+    board = code >> RESULT_SHIFT & 7
     return np.where(board < BOARDS, board, NULL)
 
 
@@ -33,7 +33,7 @@ def waited_boards(instructions: list[Instruction], code: np.ndarray) -> np.ndarr
     """For each instruction, a bit for each scoreboard that it waits for; only those that a long load ever uses."""
     loads = [position for position, item in enumerate(instructions) if _LONG_LOAD.match(item.opcode)]
     used = {1 << board for board in result_boards(code[loads]).tolist() if board != NULL}
-    return code >> _WAITS_SHIFT & sum(used)
+    return code >> WAITS_SHIFT & sum(used)
 
 
 def actions(item: Instruction, waits: int, result: int) -> Iterator[tuple[int, int]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.sources.record import scoreboards
+from tracekit.sources.record import schedule, scoreboards
 from tracekit.sources.record.code import Code, Function, Variant
 from tracekit.sources.record.flow import ENTRY, Flow, multiply_adds
 from tracekit.sources.record.listing import Instruction
@@ -16,7 +16,7 @@ from tracekit.trace import schema as s
 _STRETCH_FIELDS = ("site", "earlier", "took_turns", "variant", "older", "first_step", "end_step")
 _STRETCH = np.dtype([(name, "i8") for name in _STRETCH_FIELDS])
 # A step is a spill, or the recorded instruction that ends its stretch; with what has run since the step before.
-_STEP_FIELDS = ("site", "instructions", "tensor_macs", "first_action", "end_action", "op", "width", "address")
+_STEP_FIELDS = ("site", "instructions", "tensor_macs", "cycles", "first_action", "end_action", "op", "width", "address")
 _STEP = np.dtype([(name, "i8") for name in _STEP_FIELDS])
 _SPILL_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 _NO_SPILL = (s.NULL, 0, 0)
@@ -84,7 +84,7 @@ class Surveyor:
         site, earlier, took_turns, variant = stretch.item()[:4]
         function = self._code.function_of(site)
         if function is None:
-            steps.append((site, 0, 0, 0, 0, *_NO_SPILL))
+            steps.append((site, 0, 0, 0, 0, 0, *_NO_SPILL))
             return
         flow, start, end = self._flow(function), earlier - function.first_site, site - function.first_site
         if not 0 <= start < len(function.instructions):  # the warp has begun, or has called this function
@@ -94,17 +94,18 @@ class Surveyor:
         way = flow.before(end) if took_turns else flow.between(start, end, decided)
         sites = self._code.sites[function.first_site :][way]
         spills = sites["may_spill"] & ~sites["was_reported"]
-        passed = zip(way, sites["waits"].tolist(), sites["result"].tolist(), spills.tolist(), strict=True)
-        count, macs, first_action = 0, 0, self._actions + len(actions)
-        for position, waits, result, is_spill in passed:
-            item = function.instructions[position]
-            count, macs = count + 1, macs + multiply_adds(item)
+        items, before = [function.instructions[position] for position in way], way[0] - 1 if took_turns else start
+        times = schedule.cycles_along(zip(way, items, sites["controls"].tolist(), strict=True), before)
+        passed = zip(way, items, times, sites[["waits", "result"]].tolist(), spills.tolist(), strict=True)
+        count, macs, cycles, first_action = 0, 0, 0, self._actions + len(actions)
+        for position, item, time, (waits, result), is_spill in passed:
+            count, macs, cycles = count + 1, macs + multiply_adds(item), cycles + time
             actions += scoreboards.actions(item, waits, result)
             if is_spill or position == end:
                 access = _spill(item) if is_spill else _NO_SPILL
                 end_action = self._actions + len(actions)
-                steps.append((function.first_site + position, count, macs, first_action, end_action, *access))
-                count, macs, first_action = 0, 0, end_action
+                steps.append((function.first_site + position, count, macs, cycles, first_action, end_action, *access))
+                count, macs, cycles, first_action = 0, 0, 0, end_action
 
     def _flow(self, function: Function) -> Flow:
         if function.first_site not in self._flows:

@@ -139,7 +139,7 @@ def _merged(rows: Rows, low: np.ndarray, high: np.ndarray) -> Rows:
     out = Rows._make([*(column.take(first) for column in rows[:-2]), *pool])
     out.shape_starts[:shapes], out.shape_values[: len(rows.shape_values)] = rows.shape_starts, rows.shape_values
     out.warp[:] >>= 1
-    out.awaits[:] = NULL  # it counted the rows of one warp
+    out.awaits[:] = out.cycles[:] = NULL  # they were those of one warp
     out.mask[:] = np.where(low == NULL, 0, out.mask) | np.where(high == NULL, 0, rows.mask[last] << 32)
     for name, combine in (("instructions", np.maximum), ("lanes", np.add), ("tensor_macs", np.add)):
         a, b = getattr(out, name)[both], getattr(rows, name)[last[both]]

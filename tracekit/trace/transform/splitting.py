@@ -49,7 +49,7 @@ def _halves(rows: Rows, begins: np.ndarray, threads: np.ndarray, carried: np.nda
         shape_starts=np.zeros(2 * len(listed) + 1, np.int64),
         shape_values=np.empty(np.diff(rows.shape_starts)[listed].sum(), np.int64),
     )
-    halves.awaits[:] = NULL  # it counted rows that a half may skip
+    halves.awaits[:] = halves.cycles[:] = NULL  # they counted rows that a half may skip
     runs = np.empty(2 * count, bool)
     shapes = _halve_lanes(rows, halves, threads, runs)
     halves.tensor_macs[count:][runs[:count] & (rows.tensor_macs != NULL)] = 0  # the lower half keeps them
