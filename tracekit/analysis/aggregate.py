@@ -1,5 +1,7 @@
 """Sums the engine's tallies by key, as they come, in bounded memory."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 
@@ -7,7 +9,11 @@ from tracekit.analysis.metrics import COUNT_NAMES
 
 KEYS = ("launch", "first", "second")
 _BATCH_ROWS = 1 << 17
-_COLUMN_OF = {name: column for column, name in enumerate(COUNT_NAMES)}
+
+
+@cache
+def _columns_of(names: tuple[str, ...]) -> np.ndarray:
+    return np.array([COUNT_NAMES.index(name) for name in names])
 
 
 class DenseSums:
@@ -18,7 +24,7 @@ class DenseSums:
 
     def add(self, positions: np.ndarray, counts: np.ndarray, names: tuple[str, ...]) -> None:
         if len(positions):
-            cells = positions[:, None] * len(COUNT_NAMES) + [_COLUMN_OF[name] for name in names]
+            cells = positions[:, None] * len(COUNT_NAMES) + _columns_of(names)
             np.add.at(self.totals.reshape(-1), cells.reshape(-1), counts.reshape(-1))
 
     def columns(self, positions: np.ndarray | slice) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from tracekit.analysis.columns import Labels, summed
 from tracekit.analysis.doubts import Doubt, doubts, launch_marks
 from tracekit.analysis.metrics import COUNT_NAMES, KERNEL_ONLY, LIMIT, MARKS, RESTS_ON, TIME
 from tracekit.analysis.sites import sites
-from tracekit.analysis.times import LaunchTimes, timeline
+from tracekit.analysis.times import launch_times, timeline
 from tracekit.engine import ledger
 from tracekit.engine.buffers import OUTSIDE
 from tracekit.engine.report import Report
@@ -153,7 +153,7 @@ class Run:
         counts, marks = totals.launches.columns(shown), self.marks
         marks = marks if len(shown) == len(marks) else marks[shown]
         rows = [launch_summary(self.setup, position) for position in shown.tolist()]
-        for name, values in totals.times.columns(shown, counts).items():
+        for name, values in launch_times(self.setup, totals.last, shown, counts).items():
             for row, value in zip(rows, values.tolist(), strict=True):
                 row[name] = value
         for row, marked in zip(rows, marks.iter_rows(named=True), strict=True):
@@ -241,14 +241,14 @@ class Run:
 class _Totals:
     def __init__(self, setup: Setup) -> None:
         self.launches, self.copies = DenseSums(len(setup.launches)), DenseSums(len(setup.tables.copies))
-        self.times = LaunchTimes(setup)
+        self.last = Report()
         self.top_address = 0
         self._bad: list[pl.DataFrame] = []
 
     def add(self, report: Report) -> None:
         for keys, counts, names in report.tallies:
             self.launches.add(keys[:, ledger.LAUNCH], counts, names)
-        self.times.add(report)
+        self.last = report if report.spans is not None else self.last
         self.top_address = max(self.top_address, report.top_address)
         for tally in report.copies:
             self.copies.add(*tally)

@@ -5,14 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import polars as pl
 
-from tracekit.engine.clock import SM_UNITS, Timed
+from tracekit.engine.clock import SM_UNITS, UNITS, Timed
 from tracekit.engine.report import Report
 from tracekit.engine.setup import Setup
 from tracekit.models.sectors import SECTOR_BYTES
-from tracekit.models.timing.chip import CHIP_UNITS
 from tracekit.models.timing.prices import nanoseconds, prices_of
 
-UNITS = (*SM_UNITS, *CHIP_UNITS)
 # A unit limits a launch if it is busy for this share of the time between the first block's start and the end.
 _LIMITING_SHARE = 0.6
 _FETCHED_CODE = 32 << 10
@@ -36,14 +34,6 @@ TIMELINE = pl.Schema(
 )
 
 
-def _busy(setup: Setup, rounds: np.ndarray) -> np.ndarray:
-    """[round, unit] in ticks. Those of the SMs' units are summed over the SMs."""
-    prices = prices_of(setup.gpu)
-    link = np.maximum(rounds["sectors"] * prices.sm_sector, rounds["packets"] * prices.sm_packet)
-    own = rounds["instructions"] * prices.issue, rounds["passes"] * prices.l1_pass, rounds["tensor"] * prices.tensor
-    return np.column_stack([*own, link, rounds["busy"]])
-
-
 def _copies(setup: Setup) -> np.ndarray:
     """[launch, unit]: how many of the unit the launch uses."""
     copies = np.ones((len(setup.launches), len(UNITS)))
@@ -51,37 +41,25 @@ def _copies(setup: Setup) -> np.ndarray:
     return copies
 
 
-class LaunchTimes:
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._busy = setup, np.zeros((len(setup.launches) + 1, len(UNITS)))
-        self._spans, self._top_pcs = np.zeros(0), np.zeros(len(setup.launches), np.int64)
-
-    def add(self, report: Report) -> None:
-        if report.top_pcs:
-            launches, pcs = report.top_pcs
-            self._top_pcs[launches] = np.maximum(self._top_pcs[launches], pcs)
-        if report.timed:
-            launches, firsts = np.unique(report.timed.rounds["launch"], return_index=True)
-            self._busy[launches] += np.add.reduceat(_busy(self._setup, report.timed.rounds), firsts, dtype=float)
-        if report.spans is not None:
-            self._spans = report.spans
-
-    def columns(self, shown: np.ndarray, counts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """`time_ns` and `limit`. Managed memory's faults stop the kernel, so their time is added to it."""
-        gpu, spans = self._setup.gpu, self._spans[shown]
-        running = nanoseconds(gpu, spans["end"] - spans["start"])
-        code = np.where(self._top_pcs < _HIGHEST_OFFSET, self._top_pcs.clip(0, _FETCHED_CODE), 0)[shown]
-        launch = gpu.latency.launch_ns + code / 1024 * gpu.latency.code_ns
-        moved = counts["migrated_bytes"] + counts["evicted_bytes"]
-        faults = counts["page_faults"] * gpu.latency.page_fault_ns
-        faults += moved / (gpu.host.gb_per_s * gpu.sustained.host_percent / 100)
-        dispatch = self._setup.launches["blocks"][shown] * prices_of(gpu).dispatch
-        busy = nanoseconds(gpu, np.column_stack([(self._busy[:-1] / _copies(self._setup))[shown], dispatch]))
-        limit = np.array([*UNITS, "dispatch"], object)[busy.argmax(axis=1)]
-        limit[busy.max(axis=1) < _LIMITING_SHARE * running] = "latency"
-        limit[running < launch] = "launch"
-        limit[faults > np.maximum(running, launch)] = "page_faults"
-        return {"time_ns": np.rint(launch + running + faults).astype(np.int64), "limit": limit}
+def launch_times(
+    setup: Setup, last: Report, shown: np.ndarray, counts: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """`time_ns` and `limit`, from a run's last report. Managed memory's faults stop the kernel, so they add to it."""
+    assert last.spans is not None and last.top_pcs is not None
+    gpu, spans, top_pcs = setup.gpu, last.spans[shown], last.top_pcs[shown]
+    running = nanoseconds(gpu, spans["end"] - spans["start"])
+    code = np.where(top_pcs < _HIGHEST_OFFSET, top_pcs.clip(0, _FETCHED_CODE), 0)
+    launch = gpu.latency.launch_ns + code / 1024 * gpu.latency.code_ns
+    moved = counts["migrated_bytes"] + counts["evicted_bytes"]
+    faults = counts["page_faults"] * gpu.latency.page_fault_ns
+    faults += moved / (gpu.host.gb_per_s * gpu.sustained.host_percent / 100)
+    dispatch = setup.launches["blocks"][shown] * prices_of(gpu).dispatch
+    busy = nanoseconds(gpu, np.column_stack([spans["busy"] / _copies(setup)[shown], dispatch]))
+    limit = np.array([*UNITS, "dispatch"], object)[busy.argmax(axis=1)]
+    limit[busy.max(axis=1) < _LIMITING_SHARE * running] = "latency"
+    limit[running < launch] = "launch"
+    limit[faults > np.maximum(running, launch)] = "page_faults"
+    return {"time_ns": np.rint(launch + running + faults).astype(np.int64), "limit": limit}
 
 
 def usual_intervals(launches: int) -> int:
@@ -92,7 +70,7 @@ def usual_intervals(launches: int) -> int:
 def timeline(setup: Setup, epochs: Iterable[Timed], intervals: int) -> pl.DataFrame:
     """Each shown launch from its first block's start to its end, in equal intervals."""
     shown, copies, parts = set(setup.shown.tolist()), _copies(setup), []
-    for launch, (begins, ends, amounts) in _by_launch(setup, epochs):
+    for launch, (begins, ends, amounts) in _by_launch(epochs):
         if launch in shown and ends.max() > 0:
             edges = np.linspace(0, ends.max(), intervals + 1)
             done = _done_by(edges, begins, ends, amounts)
@@ -110,13 +88,13 @@ def timeline(setup: Setup, epochs: Iterable[Timed], intervals: int) -> pl.DataFr
     return table.select(TIMELINE.names()).cast(TIMELINE)
 
 
-def _by_launch(setup: Setup, epochs: Iterable[Timed]) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
+def _by_launch(epochs: Iterable[Timed]) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
     """The begins, ends and amounts of each launch's rounds."""
     held: list[np.ndarray] = []
     launch = -1
     for timed in epochs:
         rounds = timed.rounds
-        columns = [rounds["begin"], rounds["end"], *(of(timed) for of in _TRAFFIC.values()), _busy(setup, rounds)]
+        columns = [rounds["begin"], rounds["end"], *(of(timed) for of in _TRAFFIC.values()), rounds["busy"]]
         launches, firsts = np.unique(rounds["launch"], return_index=True)
         for this, part in zip(launches.tolist(), np.split(np.column_stack(columns), firsts[1:]), strict=True):
             if this != launch and held:

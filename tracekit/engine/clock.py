@@ -11,20 +11,22 @@ from tracekit.models.scheduling.launches import EVERYTHING, NOTHING
 from tracekit.models.scheduling.waits import BARRIER_NUMBERS
 from tracekit.models.sectors import SECTORS
 from tracekit.models.timing import warps
-from tracekit.models.timing.chip import CHIP_UNITS, Sent, serve_round, set_demands
+from tracekit.models.timing.chip import CHIP_UNITS, Sent, Service, serve_round, set_demands
 from tracekit.models.timing.prices import Prices, prices_of
 from tracekit.models.timing.records import CHIP_ROUND
-from tracekit.support.jit import count_bits, entry_point, inlined, unsigned
+from tracekit.support.allocate import zeros
+from tracekit.support.jit import count_bits, entry_point, inlined, prefetch, signed, unsigned
 from tracekit.trace.traits import ATOMIC
 
 SM_UNITS = ("issue", "l1", "tensor_cores", "sm_link")
+UNITS, _FIRST_OF_CHIP = (*SM_UNITS, *CHIP_UNITS), len(SM_UNITS)
 # A round's requests are served from `begin` to `end`. These are in ticks since its launch began, like the busy times.
+# Those of the SMs' units are summed over the SMs.
 TIMED_ROUND = record_type(
-    **dict.fromkeys(
-        ("launch", "begin", "end", "instructions", "passes", "tensor", "packets", "sectors", "hits"), np.int64
-    ),
-    busy=(np.int64, len(CHIP_UNITS)),
+    **dict.fromkeys(("launch", "begin", "end", "sectors", "hits"), np.int64), busy=(np.int64, len(UNITS))
 )
+_SPAN = record_type(start=np.int64, end=np.int64, busy=(np.float64, len(UNITS)))  # of a launch, in ticks
+_LOOK_AHEAD = 12  # turns; another core has written them
 _STATE = integers("launch", "latest")  # the last launch to begin, and the end of all work so far
 
 
@@ -41,7 +43,7 @@ class _State(NamedTuple):
     free: np.ndarray  # [unit of the chip]
     atomics: np.ndarray  # [slice]: sectors in this round
     launches: np.ndarray
-    spans: np.ndarray  # the `start` and `end` of each launch
+    spans: np.ndarray
 
 
 class Clock:
@@ -55,7 +57,7 @@ class Clock:
             barriers=np.zeros(BARRIER_NUMBERS, np.int64),
         )
         clocks.sms["earliest"] = clocks.sms["earliest_product"] = warps.NEVER
-        self.spans = np.zeros(len(setup.launches), integers("start", "end"))
+        self.spans = np.zeros(len(setup.launches), _SPAN)
         free, atomics = np.zeros(len(CHIP_UNITS), np.int64), np.zeros(setup.gpu.l2.slices, np.int64)
         self._state = _State(np.array([(-1, 0)], _STATE), clocks, free, atomics, setup.launches, self.spans)
         self._machine, self._prices = setup.machine, prices_of(setup.gpu)
@@ -66,57 +68,78 @@ class Clock:
         if len(parts) > 1:
             chip = sum(part.view(np.int64) for part in parts).view(CHIP_ROUND)  # type: ignore[union-attr]
             chip["hottest"] = np.maximum.reduce([part["hottest"] for part in parts])
-        timed = Timed(np.zeros(len(chip), TIMED_ROUND), chip)
+        timed = Timed(zeros(len(chip), TIMED_ROUND), chip)
         _time_rounds(self._machine, self._prices, self._state, outputs, timed)
         return timed
 
 
 @entry_point
 def _time_rounds(machines: np.ndarray, prices: Prices, state: _State, outputs: Outputs, timed: Timed) -> None:
-    record, gpcs = state.record[0], len(outputs.rounds)
+    record = state.record[0]
     for now in range(len(timed.rounds)):
-        row, sums = timed.rounds[now], timed.chip[now]
-        earliest, requests, reads, jumps = warps.NEVER, 0, 0, 0
-        for gpc in range(gpcs):
+        row, sums, first_start, earliest = timed.rounds[now], timed.chip[now], warps.NEVER, warps.NEVER
+        requests = reads = packets = jumps = 0
+        for gpc in range(len(outputs.rounds)):
             before, after = outputs.rounds[gpc, now], outputs.rounds[gpc, now + 1]
             for position in range(before.openings, after.openings):
                 _open(prices, state, outputs.openings[gpc, position])
-            after.packets, requests = 0, requests + after.requests - before.requests
-            for turn in outputs.turns[gpc, before.turns : after.turns]:
-                warps.start_turn(state.clocks, turn)
-                if turn.packets:
-                    earliest = min(earliest, turn.time + warps.time_alone(prices, turn))
-                    after.packets, reads = after.packets + turn.packets, reads + turn.reads
-            row.packets, jumps = row.packets + after.packets, jumps + after.jumps - before.jumps
+            start, asks = _start_turns(prices, state.clocks, outputs.turns[gpc, before.turns : after.turns])
+            first_start, earliest = min(first_start, start), min(earliest, asks)
+            requests, jumps = requests + after.requests - before.requests, jumps + after.jumps - before.jumps
+            reads, packets = reads + after.reads, packets + after.packets
+            _add_up(prices, row, after)
+        row.busy[_FIRST_OF_CHIP - 1] = max(row.sectors * prices.sm_sector, packets * prices.sm_packet)
         hottest = _hottest_atomics(machines[0], outputs, now, state.atomics) if sums.atomics else 0
-        set_demands(prices, Sent(requests, reads, row.packets, jumps, hottest), sums, row.busy)
-        service = serve_round(prices, state.free, row.busy, earliest if row.packets else 0, reads, sums)
-        begin, end = service.first if row.packets else warps.NEVER, service.last
-        for gpc in range(gpcs):
-            # The GPCs' requests are served side by side, and each one's in order.
-            before, after, packets = outputs.rounds[gpc, now], outputs.rounds[gpc, now + 1], 0
-            each = (service.last - service.first) / max(after.packets, 1)
-            for turn in outputs.turns[gpc, before.turns : after.turns]:
-                packets, begin = packets + turn.packets, begin if row.packets else min(begin, turn.time)
-                over = warps.end_turn(prices, state.clocks, turn, service, service.first + int(each * packets))
-                span = state.spans[unsigned(state.clocks.places[unsigned(turn.place)].launch)]
-                span.end, end = max(span.end, over), max(end, over)
-                _add_up(row, turn)
+        set_demands(prices, Sent(requests, reads, packets, jumps, hottest), sums, row.busy[_FIRST_OF_CHIP:])
+        service = serve_round(prices, state.free, row.busy[_FIRST_OF_CHIP:], earliest if packets else 0, reads, sums)
+        begin, end = service.first if packets else first_start, service.last
+        for gpc in range(len(outputs.rounds)):
+            before, after, turns = outputs.rounds[gpc, now], outputs.rounds[gpc, now + 1], outputs.turns[gpc]
+            end = max(end, _end_turns(prices, state, turns[before.turns : after.turns], service, after.packets))
             for arrival in outputs.arrivals[gpc, before.arrivals : after.arrivals]:
-                time = outputs.turns[gpc, arrival.turn].time
+                time = turns[arrival.turn].time
                 state.clocks.barriers[arrival.barrier] = max(state.clocks.barriers[arrival.barrier], time)
         record.latest, row.launch = max(record.latest, end), record.launch
         if begin != warps.NEVER:
-            row.begin, row.end = begin - state.spans[row.launch].start, end - state.spans[row.launch].start
+            span = state.spans[row.launch]
+            row.begin, row.end = begin - span.start, end - span.start
+            for unit in range(len(row.busy)):
+                span.busy[unit] += row.busy[unit]
 
 
 @inlined
-def _add_up(row: Record, turn: Record) -> None:
-    row.instructions += turn.instructions
-    row.passes += turn.passes
-    row.tensor += turn.tensor
-    row.sectors += turn.sectors
-    row.hits += turn.hits
+def _start_turns(prices: Prices, clocks: warps.Clocks, turns: np.ndarray) -> tuple[int, int]:
+    """Returns when the first starts, and when the first requests are made."""
+    start = asks = warps.NEVER
+    for position in range(unsigned(len(turns))):
+        turn = turns[position]
+        prefetch(turns, signed(position) + _LOOK_AHEAD)
+        warps.start_turn(clocks, turn)
+        start = min(start, turn.time)
+        if turn.packets:
+            asks = min(asks, turn.time + warps.time_alone(prices, turn))
+    return start, asks
+
+
+@inlined
+def _end_turns(prices: Prices, state: _State, turns: np.ndarray, service: Service, packets: int) -> int:
+    """A GPC's requests are served in order, and beside the other GPCs'. Returns when the last turn is over."""
+    each, sent, end = (service.last - service.first) / max(packets, 1), 0, 0
+    for position in range(unsigned(len(turns))):
+        turn = turns[position]
+        sent += turn.packets
+        over = warps.end_turn(prices, state.clocks, turn, service, service.first + int(each * sent))
+        span = state.spans[unsigned(state.clocks.places[unsigned(turn.place)].launch)]
+        span.end, end = max(span.end, over), max(end, over)
+    return end
+
+
+@inlined
+def _add_up(prices: Prices, row: Record, of_gpc: Record) -> None:
+    row.sectors, row.hits = row.sectors + of_gpc.sectors, row.hits + of_gpc.hits
+    row.busy[0] += of_gpc.instructions * prices.issue
+    row.busy[1] += of_gpc.passes * prices.l1_pass
+    row.busy[2] += of_gpc.tensor * prices.tensor
 
 
 @inlined

@@ -44,3 +44,15 @@ def note_round(own: Own, number: int) -> None:
     noted, progress = own.rounds[number + 1], own.progress
     noted.requests, noted.turns, noted.jumps = progress.requests, progress.turn_count, progress.jumps
     noted.openings, noted.arrivals = progress.openings, progress.arrivals
+    instructions = passes = tensor = reads = sectors = packets = hits = 0
+    for position in range(unsigned(own.rounds[number].turns), unsigned(progress.turn_count)):
+        turn = own.turns[position]
+        instructions, passes, tensor = instructions + turn.instructions, passes + turn.passes, tensor + turn.tensor
+        reads, sectors, packets, hits = (
+            reads + turn.reads,
+            sectors + turn.sectors,
+            packets + turn.packets,
+            hits + turn.hits,
+        )
+    noted.instructions, noted.passes, noted.tensor = instructions, passes, tensor
+    noted.reads, noted.sectors, noted.packets, noted.hits = reads, sectors, packets, hits

@@ -1,5 +1,6 @@
 """What the GPC stage leaves for the chip and the clock."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -54,11 +55,11 @@ class Outputs(NamedTuple):
 
     def first_accounts(self) -> np.ndarray:
         """Where each GPC's accounts begin, if all are put in one list; then where they end."""
-        return np.concatenate([[0], self.progress["accounts"].cumsum()])
+        return np.array([0, *accumulate(self.progress["accounts"].tolist())])
 
     def joined(self, of_accounts: np.ndarray) -> np.ndarray:
         """`keys` or `counts` as such a list."""
-        return np.concatenate([own[:used] for own, used in zip(of_accounts, self.progress["accounts"], strict=True)])
+        return of_accounts[np.arange(of_accounts.shape[1]) < self.progress["accounts"][:, None]]
 
     def with_room(self) -> "Outputs":
         """With more of what any GPC has run out of."""

@@ -15,7 +15,7 @@ from tracekit.models.scheduling import waits
 from tracekit.models.scheduling.placement import Dispatcher, new_dispatcher, place, set_finish
 from tracekit.models.scheduling.rounds import BLOCK, WARP
 from tracekit.support.allocate import grown
-from tracekit.support.jit import entry_point, inlined
+from tracekit.support.jit import entry_point, inlined, routine, unsigned
 
 # The last cluster is open: later rows may still add to it.
 _PROGRESS = integers("blocks", "warps", "signals", "open_blocks", "open_warps", "open_marks", "open_signals")
@@ -41,6 +41,7 @@ class _Plan(NamedTuple):
     marks: np.ndarray
     counters: np.ndarray
     numbered: np.ndarray
+    top_pcs: np.ndarray  # [launch]
 
 
 class _Arrivals(NamedTuple):
@@ -55,7 +56,8 @@ class Planner:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._dispatcher = setup, new_dispatcher(setup.topology, setup.launches)
         kinds = BLOCK, WARP, waits.SIGNAL, waits.WALKER, waits.MARK, waits.COUNTER
-        self._plan = _Plan._make([np.zeros(1, _PROGRESS), *(np.empty(0, kind) for kind in kinds), np.zeros(1, int)])
+        self.top_pcs, growing = np.zeros(len(setup.launches), np.int64), (np.empty(0, kind) for kind in kinds)
+        self._plan = _Plan._make([np.zeros(1, _PROGRESS), *growing, np.zeros(1, int), self.top_pcs])
         self._progress = self._plan.progress[0]
         self.horizon = 0  # every block that starts before this round is known whole
 
@@ -141,21 +143,20 @@ def _plan_blocks(
     machines: np.ndarray, launches: np.ndarray, dispatcher: Dispatcher, plan: _Plan, arrivals: _Arrivals
 ) -> None:
     progress = plan.progress[0]
-    for index in range(len(arrivals.pieces) + arrivals.is_last):
-        is_end = index == len(arrivals.pieces)
-        if is_end or not _continues(plan, arrivals.pieces[index], 1):
-            joins = not is_end and _continues(
-                plan, arrivals.pieces[index], launches[arrivals.pieces[index].launch].cluster
-            )
+    for index in range(len(arrivals.pieces)):
+        piece = arrivals.pieces[index]
+        if not _continues(plan, piece, 1):
+            joins = _continues(plan, piece, launches[piece.launch].cluster)
             if progress.open_blocks and not joins:
                 _close_cluster(dispatcher, plan)
-            if is_end:
-                return
-            piece, block = arrivals.pieces[index], plan.blocks[progress.blocks]
+            block = plan.blocks[progress.blocks]
             block.launch, block.block, block.first_warp, block.warps = piece.launch, piece.block, progress.warps, 0
             place(machines[0], launches, dispatcher, block, joins)
             progress.blocks, progress.open_blocks = progress.blocks + 1, progress.open_blocks + 1
         _add_piece(plan, arrivals, index)
+        plan.top_pcs[unsigned(piece.launch)] = max(plan.top_pcs[unsigned(piece.launch)], piece.top_pc)
+    if arrivals.is_last and progress.open_blocks:
+        _close_cluster(dispatcher, plan)
 
 
 @inlined
@@ -163,12 +164,12 @@ def _continues(plan: _Plan, piece: Record, size: int) -> bool:
     """Whether a piece is in the same aligned group of so many blocks as the last."""
     if not plan.progress[0].open_blocks:
         return False
-    last = plan.blocks[plan.progress[0].blocks - 1]
+    last = plan.blocks[unsigned(plan.progress[0].blocks - 1)]
     is_same = last.block == piece.block if size == 1 else last.block // size == piece.block // size
     return is_same and last.launch == piece.launch
 
 
-@inlined
+@routine
 def _close_cluster(dispatcher: Dispatcher, plan: _Plan) -> None:
     """Its blocks finish together."""
     progress = plan.progress[0]
@@ -191,24 +192,26 @@ def _close_cluster(dispatcher: Dispatcher, plan: _Plan) -> None:
 @inlined
 def _add_piece(plan: _Plan, arrivals: _Arrivals, index: int) -> None:
     pieces, marks, start, end, _ = arrivals
-    progress, piece, earlier_turns = plan.progress[0], pieces[index], 0
-    block = plan.blocks[progress.blocks - 1]
-    if not block.warps or plan.warps[progress.warps - 1].warp != piece.warp:
-        warp, walker = plan.warps[progress.warps], plan.walkers[progress.open_warps]
+    progress, piece, earlier_turns, end_mark = plan.progress[0], pieces[unsigned(index)], 0, len(marks)
+    block, warps, open_marks = plan.blocks[unsigned(progress.blocks - 1)], progress.warps, progress.open_marks
+    if not block.warps or plan.warps[unsigned(warps - 1)].warp != piece.warp:
+        warp, walker = plan.warps[unsigned(warps)], plan.walkers[unsigned(progress.open_warps)]
         warp.cursor, warp.warp, warp.signal, warp.at_barrier = start + piece.start, piece.warp, progress.signals, 0
-        walker.mark, walker.block, walker.is_held = progress.open_marks, progress.open_blocks, False
-        progress.warps, progress.open_warps, block.warps = progress.warps + 1, progress.open_warps + 1, block.warps + 1
+        walker.mark, walker.block, walker.is_held = open_marks, progress.open_blocks, False
+        warps, progress.open_warps, block.warps = warps + 1, progress.open_warps + 1, block.warps + 1
     else:  # the warp had not ended after all
-        progress.open_marks -= 1
-        earlier_turns = plan.marks[progress.open_marks].turns
-    is_final = index + 1 == len(pieces)
-    plan.warps[progress.warps - 1].end = end if is_final else start + pieces[index + 1].start
-    for mark in marks[piece.first_mark : len(marks) if is_final else pieces[index + 1].first_mark]:
-        plan.marks[progress.open_marks] = mark
-        plan.marks[progress.open_marks].turns += earlier_turns
-        progress.open_marks, earlier_turns = progress.open_marks + 1, 0
-        if mark.kind in (waits.ARRIVE, waits.WAIT):
-            progress.signals, progress.open_signals = progress.signals + 1, progress.open_signals + 1
+        open_marks -= 1
+        earlier_turns = plan.marks[open_marks].turns
+    if index + 1 < len(pieces):
+        end, end_mark = start + pieces[unsigned(index + 1)].start, pieces[unsigned(index + 1)].first_mark
+    plan.warps[unsigned(warps - 1)].end, signals = end, 0
+    for position in range(unsigned(piece.first_mark), unsigned(end_mark)):
+        plan.marks[unsigned(open_marks)] = marks[position]
+        plan.marks[unsigned(open_marks)].turns += earlier_turns
+        open_marks, earlier_turns = open_marks + 1, 0
+        signals += marks[position].kind in (waits.ARRIVE, waits.WAIT)
+    progress.warps, progress.open_marks = warps, open_marks
+    progress.signals, progress.open_signals = progress.signals + signals, progress.open_signals + signals
 
 
 @entry_point

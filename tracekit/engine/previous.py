@@ -1,5 +1,6 @@
 """What the shape stage must know of the rows before a row group."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,11 @@ class Previous(NamedTuple):
     targets: np.ndarray = np.zeros(s.MAX_LANES, np.int64)
 
 
-def last_row(setup: Setup, rows: Rows, before: Previous) -> Previous:
-    streak = _last_streak(setup.machine, setup.launches, rows, before)
+def last_row(setup: Setup, rows: Rows, before: Callable[[], Previous]) -> Previous:
+    """`before` is called only if these rows are all one streak, so that row groups need not wait for each other."""
+    streak, is_open = _last_streak(setup.machine, setup.launches, rows, Previous())
+    if is_open:
+        streak, _ = _last_streak(setup.machine, setup.launches, rows, before())
     previous = Previous(*(getattr(rows, name).item(-1) for name in _COLUMNS))._replace(streak=int(streak))
     if previous.op == s.ASYNC_STORE and rows.address[-1] != s.NULL:
         targets = np.ascontiguousarray(lane_matrix(take_rows(rows, slice(-1, None)))[0])
@@ -47,13 +51,14 @@ def _warp_of(rows: Rows, row: int) -> tuple[int, int, int]:
 
 
 @entry_point
-def _last_streak(machines: np.ndarray, launches: np.ndarray, rows: Rows, before: Previous) -> int:
+def _last_streak(machines: np.ndarray, launches: np.ndarray, rows: Rows, before: Previous) -> tuple[int, bool]:
+    """Also returns whether `before` mattered."""
     streak = 0
     for row in range(len(rows.op) - 1, -1, -1):
         warp = _warp_of(rows, row - 1) if row else (before.launch, before.block, before.warp)
         last = issued_in(rows, row - 1) if row else issued(before.op, before.space, before.pc)
         this, launch = issued_in(rows, row), launches[rows.launch[row]]
         if warp != _warp_of(rows, row) or must_wait(machines[0], launch, last, this, signed(rows.awaits[row])):
-            return streak
+            return streak, row == 0
         streak += not is_one_instruction(last, this)
-    return before.streak + streak
+    return before.streak + streak, True

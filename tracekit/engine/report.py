@@ -19,7 +19,8 @@ class Report:
     bad_accesses: np.ndarray | None = None
     finished_before: tuple[int, int] | None = None  # every earlier (launch, block) has been reported whole
     tapped: tuple[ChipEpoch, np.ndarray] | None = None  # with its DRAM accesses
-    top_pcs: tuple[np.ndarray, np.ndarray] | None = None
     top_address: int = 0  # of any row's first lane
     timed: Timed | None = None
-    spans: np.ndarray | None = None  # the last report has the `start` and `end` of every launch, in ticks
+    # Only the last report has these, for every launch.
+    spans: np.ndarray | None = None
+    top_pcs: np.ndarray | None = None

@@ -124,7 +124,7 @@ class _Pipeline:
                 self._end_epoch()
             self._keep(chunk.cells)
             planner.add(chunk, store.end - len(chunk.cells))
-            yield Report([chunk.tally], bad_accesses=chunk.bad, top_pcs=chunk.top_pcs, top_address=chunk.top_address)
+            yield Report([chunk.tally], bad_accesses=chunk.bad, top_address=chunk.top_address)
             del chunk
             self._advance(self._half_share)
             self._share_to_run += self._half_share
@@ -135,7 +135,7 @@ class _Pipeline:
         yield from self._run_to_horizon()
         self._end_epoch()
         yield from self._late.reports(is_last=True)
-        yield Report(spans=self._late.clock.spans)
+        yield Report(spans=self._late.clock.spans, top_pcs=planner.top_pcs)
 
     def _keep(self, cells: np.ndarray) -> None:
         """Many threads wait for this one, so it leaves the copying to them."""
@@ -160,11 +160,12 @@ class _Pipeline:
     def _read(self, group: int, previous: Future[Previous], last: Future[Previous]) -> Chunk:
         trace = self._setup.trace
         try:
-            rows, before = trace.read(group, skip=("sm", "source")), previous.result()
-            last.set_result(last_row(self._setup, rows, before))
+            rows = trace.read(group, skip=("sm", "source"))
+            last.set_result(last_row(self._setup, rows, previous.result))
         except BaseException as error:
             last.set_exception(error)
             raise
+        before = previous.result()
         check_order(rows, trace.where, trace.group_starts[group], (before.launch, before.block, before.warp))
         return self._shaper.shape(rows, before)
 

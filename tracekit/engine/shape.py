@@ -26,7 +26,7 @@ from tracekit.engine.locate import Located, locate_rows
 from tracekit.engine.previous import Previous
 from tracekit.engine.setup import Setup
 from tracekit.engine.taping import PIECE, USED, Shaped, Taped, write_tape
-from tracekit.engine.templates import NO_ADDRESSES, Templates, match_templates
+from tracekit.engine.templates import NO_ADDRESSES, Matched, Templates, match_templates
 from tracekit.models import counters as c
 from tracekit.models import kinds
 from tracekit.models.access.footprint import new_footprint
@@ -51,13 +51,12 @@ class Chunk(NamedTuple):
     signals: int  # arrivals and waits among them
     tally: Tally
     bad: np.ndarray
-    top_pcs: tuple[np.ndarray, np.ndarray]  # launches, and the highest pc of each
     top_address: int
 
 
 class Shaper:
     def __init__(self, setup: Setup, level: int) -> None:
-        self._setup, self._level = setup, level
+        self._setup, self._level, self._with_pc = setup, level, setup.tapes_pcs(level)
         self._is_partial = not setup.launches["simulated"].all()
         self._local = threading.local()
 
@@ -68,33 +67,32 @@ class Shaper:
             rows = Rows._make([*(column[kept] for column in rows[:-2]), *rows[-2:]])
         if not hasattr(local, "lanes"):
             local.lanes, local.footprint = new_scratch(), new_footprint()
-        top_address = int(rows.address.max(initial=0))
         if len(setup.boxes):
             rows = rows._replace(address=rows.address.copy())
         local.lanes.targets[: s.MAX_LANES] = previous.targets
-        templates, length = match_templates(setup, rows, local.lanes, local.footprint, previous.target_mask)
-        self._check_limits(rows, templates)
+        templates, matched = match_templates(setup, rows, local.lanes, local.footprint, previous.target_mask)
+        self._check_limits(rows, templates, matched)
         shaped = Shaped(rows, templates, locate_rows(setup.memory, rows, templates, local.lanes.addresses))
         count = row_count(rows)
         most = min(count, len(setup.launches)) if level == BY_LAUNCH else count
         ledger = Ledger(scratch((most, KEYS)), scratch((most, len(c.SHAPE_COUNTERS))), zeros(RECENT, np.int32))
         accounts = _count(level, shaped, zeros(1 + len(templates.records)), ledger)
-        most_cells = length + (2 + tape.WORK_CELLS) * count
+        most_cells = matched.tape_cells + (2 + tape.WORK_CELLS) * count
         out = Taped(
             scratch(most_cells, dense=True), scratch(count, PIECE), scratch(2 * count, waits.MARK), zeros(1, USED)
         )
-        write_tape(setup.machine, setup.launches, setup.tapes_pcs(level), shaped, previous, out)
+        write_tape(setup.machine, setup.launches, self._with_pc, shaped, previous, out)
         *sizes, signals = out.used.item()
         cells, pieces, marks = (array[:size] for array, size in zip(out, sizes, strict=False))
         tally = Tally(ledger.keys[:accounts], ledger.counts[:accounts], c.SHAPE_COUNTERS)
         bad = _bad_accesses(rows, shaped.located) if tally.counts[:, c.BAD_ACCESSES].any() else np.empty(0, BAD_ACCESS)
-        return Chunk(cells, pieces, marks, signals, tally, bad, _top_pcs(rows, pieces), top_address)
+        return Chunk(cells, pieces, marks, signals, tally, bad, matched.top_address)
 
-    def _check_limits(self, rows: Rows, templates: Templates) -> None:
+    def _check_limits(self, rows: Rows, templates: Templates, matched: Matched) -> None:
         gpu, records = self._setup.gpu, templates.records
-        if gpu.sm.warp_size == 32 and (records["mask"] >> 32).any():
+        if gpu.sm.warp_size == 32 and matched.masks >> 32:
             self._refuse(rows, (rows.mask >> 32) != 0, "it has more lanes than the launch table gives its warps")
-        if (records["kind"] == kinds.CONSTANT).any():
+        if matched.kinds >> kinds.CONSTANT & 1:
             ends = rows.address + records["high"][templates.of_row]
             if (beyond := (rows.space == s.CONSTANT) & (templates.of_row >= 0) & (ends > gpu.constant.space)).any():
                 limit = f"the {gpu.constant.space} bytes of constant memory on {gpu.name} (constant.space)"
@@ -106,14 +104,6 @@ class Shaper:
             f"kernel {trace.tables.launches[rows.launch[row]].kernel}, block {rows.block[row]}, warp {rows.warp[row]}"
         )
         raise TracekitError(f"{trace.where}: {place}, address {rows.address[row]:#x}: {cause}")
-
-
-def _top_pcs(rows: Rows, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    launches = pieces["launch"]
-    if len(launches) and launches[0] == launches[-1]:
-        return launches[:1], rows.pc.max(keepdims=True)
-    launches = np.unique(launches)
-    return launches, np.maximum.reduceat(rows.pc, rows.launch.searchsorted(launches.astype(rows.launch.dtype)))
 
 
 def _bad_accesses(rows: Rows, located: Located) -> np.ndarray:

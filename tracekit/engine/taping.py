@@ -20,7 +20,7 @@ from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows
 
 # A warp's rows in one row group. Its last mark is an END, even if the next row group has more.
-PIECE = integers("launch", "block", "warp", "start", "first_mark")
+PIECE = integers("launch", "block", "warp", "start", "first_mark", "top_pc")
 USED = integers("cells", "pieces", "marks", "signals")
 _STRIDE = 8  # rows, in the search for a warp's end
 
@@ -69,7 +69,15 @@ def write_tape(
             last = issued(previous.op, previous.space, previous.pc)
         run = _Run(first, end, last, previous.streak)
         _mark(out, waits.END, _write_run(machines[0], launches[unsigned(launch)], with_pc, shaped, run, out))
-        first = end
+        piece.top_pc, first = _highest(rows.pc[first:end]), end
+
+
+@inlined
+def _highest(values: np.ndarray) -> int:
+    highest = 0
+    for value in values:
+        highest = max(highest, value)
+    return highest
 
 
 @inlined

@@ -52,8 +52,19 @@ TEMPLATE = record_type(
     low=np.int64,  # the extent of its bytes, from `address`
     high=np.int64,
 )
-# Rows matched, templates and their cells made, and the cells that those rows' accesses take on the tape.
-_PROGRESS = integers("rows", "templates", "cells", "tape_cells")
+
+
+class Matched(NamedTuple):
+    rows: int
+    templates: int
+    cells: int  # of the templates
+    tape_cells: int  # that the rows' accesses take on the tape
+    top_address: int  # of any access's first lane
+    masks: int  # every lane that is active in any
+    kinds: int  # a bit for each that occurs
+
+
+_PROGRESS = integers(*Matched._fields)
 
 
 class Templates(NamedTuple):
@@ -72,20 +83,18 @@ class _Work(NamedTuple):
 
 def match_templates(
     setup: Setup, rows: Rows, lanes: Scratch, footprint: Footprint, first_targets: int
-) -> tuple[Templates, int]:
-    """Also returns the number of cells that all the rows' accesses take.
-
-    A tensor copy's `address` becomes that of its box, if the box is within the tensor.
-    """
+) -> tuple[Templates, Matched]:
+    """A tensor copy's `address` becomes that of its box, if the box is within the tensor."""
     count = row_count(rows)
     found = Templates(scratch(count, np.int32), scratch(count, TEMPLATE), scratch(16 * count + 2 * _MOST_CELLS))
-    work = _Work(zeros(1 << _MEMO_BITS, np.int32), lanes, footprint, np.zeros(1, _PROGRESS), first_targets)
+    work = _Work(zeros(1 << _MEMO_BITS, np.int32), lanes, footprint, zeros(1, _PROGRESS), first_targets)
     # With None for a table, numba leaves its model uncompiled.
     surfaces, boxes = (table if len(table) else None for table in (setup.surfaces, setup.boxes))
     done = work.progress[0]
     while not _match(setup.machine, surfaces, boxes, rows, found, work):
         found = found._replace(cells=grown(found.cells[: done["cells"]], at_least=3 * done["cells"] + 2 * MOST_LINES))
-    return found._replace(records=found.records[: done["templates"]]), int(done["tape_cells"])
+    matched = Matched._make(done.item())
+    return Templates(found.of_row, found.records[: matched.templates], found.cells), matched
 
 
 @entry_point
@@ -104,6 +113,7 @@ def _match(
         if not IS_ACCESS[unsigned(op)] or address == s.NULL:
             found.of_row[row] = NO_ADDRESSES
             continue
+        done.top_address = max(done.top_address, address)
         hint, width, mask, stride = signed(rows.cache[row]), signed(rows.width[row]), rows.mask[row], rows.stride[row]
         offsets, partner, receivers, is_unique = signed(rows.shape[row]), _NO_PARTNER, s.NULL, space == s.TEXTURE
         if op == s.ASYNC_LOAD:
@@ -145,7 +155,11 @@ def _match(
                 _work_out(machine, template, rows.shape_starts, rows.shape_values, work.scratch, out)
                 if partner != _NO_PARTNER:
                     _pair_halves(machine, template, rows, signed(row), work)
-            done.templates += 1
+            done.templates, done.masks, done.kinds = (
+                done.templates + 1,
+                done.masks | mask,
+                done.kinds | 1 << template.kind,
+            )
             done.cells += template.length
         found.of_row[row] = known
         done.tape_cells += template.length

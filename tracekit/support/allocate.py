@@ -19,6 +19,7 @@ _SMALLEST = 1 << 16
 _KEPT_OF_A_SIZE = 1 << 27  # bytes, of which only the touched pages are resident
 _PRIVATE: dict[str, Any] = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}  # not shared by a fork
 _spare: defaultdict[tuple[int, bool], list[mmap.mmap]] = defaultdict(list)
+_in_use: dict[int, tuple[object, list[mmap.mmap], mmap.mmap]] = {}
 _keepers: set[object] = set()
 
 
@@ -38,7 +39,8 @@ def scratch(shape: int | tuple[int, ...], kind: Any = np.int64, *, dense: bool =
         with suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE if dense else mmap.MADV_NOHUGEPAGE)
     array = np.frombuffer(memory, kind, count)
-    weakref.finalize(array, _keep, spare, memory).atexit = False  # every view of the array keeps it alive
+    watcher = weakref.ref(array, _keep)  # every view of the array keeps it alive
+    _in_use[id(watcher)] = watcher, spare, memory
     return array.reshape(shape)
 
 
@@ -48,7 +50,8 @@ def zeros(shape: int | tuple[int, ...], kind: Any = np.int64) -> np.ndarray:
     return np.frombuffer(bytearray(size), kind).reshape(shape) if size <= _SMALLEST else np.zeros(shape, kind)
 
 
-def _keep(spare: list[mmap.mmap], memory: mmap.mmap) -> None:
+def _keep(watcher: object) -> None:
+    _, spare, memory = _in_use.pop(id(watcher))
     if _keepers or (len(spare) + 1) * len(memory) <= _KEPT_OF_A_SIZE:
         spare.append(memory)
 

@@ -58,6 +58,7 @@ class Request(NamedTuple):
     access: int
     words: int
     line: int
+    account: int
     home_set: int
     copy_set: int
     slice: int
@@ -122,6 +123,7 @@ def request_in(record: Record, l2: Geometry, steering: Steering | None, kind: tu
         access=record.access,
         words=record.words,
         line=line_within(record.access, l2.line_shift),
+        account=signed(record.account),
         home_set=signed(record.home_set),
         copy_set=signed(record.copy_set),
         slice=signed(record.slice),

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracekit.models.hashing import scramble
 from tracekit.models.machine import Record, integers, record_type
-from tracekit.support.jit import inlined, routine, signed
+from tracekit.support.jit import inlined, routine, signed, unsigned
 
 END, BARRIER, ARRIVE, WAIT = range(4)
 MARK = record_type(turns=np.int32, kind=np.int32, address=np.int32, arrivals=np.int32)
@@ -46,7 +46,7 @@ def plain_rounds(walkers: np.ndarray, marks: np.ndarray) -> int:
         longest, is_running = 0, False
         for walker in walkers:
             if not walker.is_held:
-                mark = marks[walker.mark]
+                mark = marks[unsigned(walker.mark)]
                 longest, walker.is_held, walker.mark = max(longest, mark.turns), mark.kind == END, walker.mark + 1
                 is_running |= mark.kind != END
         rounds += longest

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracekit.models.machine import Record
 from tracekit.models.timing.prices import Prices
-from tracekit.support.jit import inlined
+from tracekit.support.jit import inlined, unsigned
 
 CHIP_UNITS = ("crossbar", "l2", "hot_line", "fabric", "atomics", "dram", "host_link")
 CROSSBAR, L2, HOT_LINE, FABRIC, ATOMICS, DRAM, HOST_LINK = range(len(CHIP_UNITS))
@@ -78,7 +78,7 @@ def read_latency(prices: Prices, service: Service, reads: int, luck: int) -> int
     Refreshes and busy banks give DRAM's latency a long tail, so the slowest of n lines takes longer as log n does.
     """
     lines = min(reads, _MOST_LINES)
-    dram = service.dram_latency + prices.dram_spread * (_LOGS[lines] + _TAIL[luck])
+    dram = service.dram_latency + prices.dram_spread * (_LOGS[unsigned(lines)] + _TAIL[unsigned(luck)])
     latency = prices.l2 + (prices.far - prices.l2) * min(lines * service.far, 1.0)
     latency += (dram - prices.far) * min(lines * service.dram, 1.0)
     return max(int(latency + (prices.host - dram) * min(lines * service.host, 1.0)), 0)

@@ -35,7 +35,7 @@ ARRIVAL = integers("turn", "barrier")
 # One GPC's round.
 GPC_ROUND = integers(
     *("requests", "turns", "openings", "arrivals", "jumps"),  # so far in the epoch
-    "packets",  # the clock's own
+    *("instructions", "passes", "tensor", "reads", "sectors", "packets", "hits"),  # the sums of its turns
 )
 
 # Where a read finds its data.
