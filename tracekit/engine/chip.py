@@ -235,12 +235,13 @@ def _serve_queue(l2: L2, steering: Steering | None, requests: np.ndarray, work: 
             prefetch_l2_sets(l2, work.pending, work.busy_lines, soon)
             position += 1
         account = record.account + first_accounts[unsigned(len(first_accounts) - 1 if is_step else signed(record.gpc))]
-        # The two usual kinds each get a copy of the rules, in which LLVM drops what cannot apply.
+        # The two usual kinds each get a copy of the rules, in which LLVM drops what cannot apply. With a policy
+        # that would double the time to compile.
         kind, cache, usual_batch = kind_of(record), l2.cache, _Batch(now, False, by_slice, sums)
-        if kind == (READ, DEVICE, PLAIN) and not is_step:
+        if steering is None and kind == (READ, DEVICE, PLAIN) and not is_step:
             request = request_in(record, cache, steering, (READ, DEVICE, PLAIN))
             _serve_request(l2, steering, work, usual_batch, account, request)
-        elif kind == (WRITE, DEVICE, PLAIN) and not is_step:
+        elif steering is None and kind == (WRITE, DEVICE, PLAIN) and not is_step:
             request = request_in(record, cache, steering, (WRITE, DEVICE, PLAIN))
             _serve_request(l2, steering, work, usual_batch, account, request)
         else:
