@@ -19,7 +19,7 @@ from tracekit.engine.setup import Setup
 from tracekit.models import kinds
 from tracekit.models.caches.geometry import Geometry, loaded
 from tracekit.models.caches.merging import close_stores, pending_slot
-from tracekit.models.caches.requests import Slicing, address_request
+from tracekit.models.caches.requests import Slicing, address_request, fetches_of
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, is_steered, new_steering
 from tracekit.models.scheduling import rounds
@@ -63,6 +63,7 @@ class Gpcs:
             sms=sm_records(sms, caches),
             buffers=setup.memory.buffers,
             paths=paths_of(setup.gpu),
+            fetches=fetches_of(setup.gpu),
             slicing=slicing,
             seating=setup.seating,
             prices=prices_of(setup.gpu),
@@ -176,7 +177,7 @@ def _visit_block(tables: Tables, epoch: Epoch, own: Own, l1: Geometry, block: Re
     luck = (block.block << 32) ^ (progress.round - block.start)
     visit = Visit(block, sm, own.departures[unsigned(sm.in_gpc)], l1, place, place * seats, seats, luck)
     look_ahead(epoch, own.running, progress.block + 1, progress.running)
-    prefetch_l1_sets(epoch, own.gpc, visit, tables.with_pc)
+    prefetch_l1_sets(tables, epoch, own.gpc, visit)
     if block.in_step == progress.round and not progress.turns:
         if progress.openings == len(own.openings):
             return OPENINGS
@@ -235,8 +236,8 @@ def _take_turn(tables: Tables, epoch: Epoch, own: Own, visit: Visit, warp: Recor
                 slot = warp_slot(own.gpc.machine, block, tables.launches[block.launch].warps, warp.warp)
             records.note_kind(turn, path)
             buffer, counts = tables.buffers[tape.buffer_of(header)], own.ledger.counts[unsigned(progress.account)]
-            hinted = tape.prefetch_bytes_of(header)
-            instruction = Instruction(visit.sm, path, buffer, hinted, progress.account, counts, turn, pc)
+            fetch = tables.fetches[unsigned(tape.prefetch_sectors_of(header))]
+            instruction = Instruction(visit.sm, path, buffer, fetch, progress.account, counts, turn, pc)
             issue(own.gpc, own.gpc.steering, visit.l1, instruction, Accesses(ring, first_access, cursor, slot), outbox)
         elif path.kind == kinds.BARRIER:
             warp.at_barrier = True

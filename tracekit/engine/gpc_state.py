@@ -22,6 +22,7 @@ class Tables(NamedTuple):
     sms: np.ndarray
     buffers: np.ndarray
     paths: np.ndarray
+    fetches: np.ndarray
     slicing: Slicing
     seating: tuple[int, int]
     prices: Prices

@@ -7,7 +7,7 @@ for them is half of the GPC stage's time.
 import numpy as np
 
 from tracekit.engine import tape
-from tracekit.engine.gpc_state import Visit
+from tracekit.engine.gpc_state import Tables, Visit
 from tracekit.engine.plan import Epoch
 from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.l2_sets import L2, Place, home_of, place_in
@@ -19,7 +19,7 @@ from tracekit.models.hashing import direct_set
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, prefetch_beside
 from tracekit.models.sectors import line_within
-from tracekit.models.sm.hardware import Gpc
+from tracekit.models.sm.hardware import L1, Gpc
 from tracekit.support.jit import inlined, prefetch, prefetch_to_read, signed, unsigned
 from tracekit.support.jit.vectors import WIDE
 from tracekit.trace.traits import READ
@@ -45,7 +45,7 @@ def look_ahead(epoch: Epoch, running: np.ndarray, first: int, end: int) -> None:
 
 
 @inlined
-def prefetch_l1_sets(epoch: Epoch, gpc: Gpc, visit: Visit, with_pc: int) -> None:
+def prefetch_l1_sets(tables: Tables, epoch: Epoch, gpc: Gpc, visit: Visit) -> None:
     """Ask a usual L1 for the set of the first access of each warp's next instructions, and for its neighbours."""
     (block, sm, l1), warps, ring, wrap = (visit.block, visit.sm, visit.l1), epoch.warps, epoch.ring, len(epoch.ring) - 1
     copy = sm.in_gpc
@@ -53,8 +53,8 @@ def prefetch_l1_sets(epoch: Epoch, gpc: Gpc, visit: Visit, with_pc: int) -> None
         cursor, end, ends_turn, left = warps[member].cursor, warps[member].end, 0, _INSTRUCTIONS
         while left and cursor < end and not (ring[unsigned(cursor & wrap)] & ends_turn):
             header = ring[unsigned(cursor & wrap)]
-            length, offset = tape.length_of(header), tape.accesses_offset(header, with_pc)
-            if length >= offset:
+            length, offset = tape.length_of(header), tape.accesses_offset(header, tables.with_pc)
+            if length >= offset and tables.paths[unsigned(tape.path_of(header))].first == L1:
                 index = direct_set(l1, line_within(ring[unsigned((cursor + offset) & wrap)], l1.line_shift))
                 prefetch(gpc.tags, start_of(l1, copy, index))
                 prefetch(gpc.tags, start_of(l1, copy, index ^ 2))

@@ -46,8 +46,8 @@ def path_of(header: int) -> int:
 
 
 @inlined
-def prefetch_bytes_of(header: int) -> int:
-    return _field(header, _PREFETCH_SHIFT, _LENGTH_SHIFT) * SECTOR_BYTES
+def prefetch_sectors_of(header: int) -> int:
+    return _field(header, _PREFETCH_SHIFT, _LENGTH_SHIFT)
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracekit.models import counters as c
 from tracekit.models.caches.geometry import Geometry
-from tracekit.models.caches.requests import DEVICE, Slicing, address_request, fetch_sectors
+from tracekit.models.caches.requests import DEVICE, Slicing, address_request
 from tracekit.models.machine import Record, integers
 from tracekit.models.sectors import ALL_WORDS, SECTOR_BYTES, SPAN_BYTES
 from tracekit.models.translation.tlb import physical
@@ -63,7 +63,7 @@ def request_line(machine: Record, l2: Geometry, slicing: Slicing, step: Record, 
     sectors = (2 << ((last_byte >> 5) & 7)) - (1 << ((first_byte >> 5) & 7))
     request.access, request.words = physical(machine, address & -SPAN_BYTES, step.page_shift) | sectors, ALL_WORDS
     request.direction = WRITE if step.action == WRITE_RANGE else READ
-    request.route, request.fetch = DEVICE, fetch_sectors(machine, l2, 0)
+    request.route, request.fetch = DEVICE, min(max(l2.fill, machine.l2_fetch // SECTOR_BYTES), 1 << l2.line_shift)
     request.near = request.gpc = request.pending = 0
     address_request(l2, slicing, request)
     request.near = request.home

@@ -14,7 +14,7 @@ from tracekit.models.caches.geometry import Geometry, cache_geometry, reciprocal
 from tracekit.models.hashing import below, below_each, divide, scramble, set_of
 from tracekit.models.machine import Record, record_type
 from tracekit.models.policies.steering import Steering
-from tracekit.models.sectors import SECTOR_BYTES, line_within
+from tracekit.models.sectors import SECTOR_BYTES, SPAN_BYTES, line_within
 from tracekit.support.jit import inlined, signed, unsigned
 from tracekit.trace.schema import NULL
 
@@ -175,6 +175,7 @@ def address_request(l2: Geometry, slicing: Slicing, request: Record) -> None:
         request.copy_set = its_slice * slicing.slice_sets + below(scramble(access >> 8), slicing.slice_sets)
 
 
-@inlined
-def fetch_sectors(machine: Record, l2: Record, hinted_bytes: int) -> int:
-    return min(max(l2.fill, max(machine.l2_fetch, hinted_bytes) // SECTOR_BYTES), 1 << l2.line_shift)
+def fetches_of(gpu: Gpu) -> np.ndarray:
+    """The sectors that a miss reads, by those that its instruction's hint asks for."""
+    least = max(gpu.l2.sector, gpu.l2.fetch) // SECTOR_BYTES
+    return np.arange(1 + SPAN_BYTES // SECTOR_BYTES).clip(least, None).clip(None, gpu.l2.line // SECTOR_BYTES)

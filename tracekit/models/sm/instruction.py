@@ -11,7 +11,7 @@ class Instruction(NamedTuple):
     sm: Record
     path: Record
     buffer: Record
-    prefetch_bytes: int
+    fetch: int  # sectors that a miss in L2 reads
     account: int  # goes with its requests and events, so that the later stages charge them to it
     counts: np.ndarray  # that account's
     turn: Record

@@ -7,7 +7,7 @@ from tracekit.models.caches import l1
 from tracekit.models.caches.cache import holds_among_newest
 from tracekit.models.caches.geometry import loaded
 from tracekit.models.caches.merging import merge_store
-from tracekit.models.caches.requests import DEVICE, DEVICE_UNCACHED, PREFETCH, fetch_sectors
+from tracekit.models.caches.requests import DEVICE, DEVICE_UNCACHED, PREFETCH
 from tracekit.models.machine import Record
 from tracekit.models.policies.contract import NORMAL
 from tracekit.models.scheduling.topology import PER_CHIP
@@ -86,11 +86,15 @@ def _request(gpc: Gpc, instruction: Instruction, course: Course, access: int, wo
     sm, path, turn, position = instruction.sm, instruction.path, instruction.turn, outbox.sent.requests
     route = DEVICE if course.is_usual or path.is_private else instruction.buffer.route
     route = DEVICE_UNCACHED if route == DEVICE and not (course.is_usual or path.uses_l2) else route
-    fetch = fetch_sectors(gpc.machine, gpc.l2, instruction.prefetch_bytes) if instruction.prefetch_bytes else path.fetch
     request, outbox.sent.requests = outbox.requests[unsigned(position)], position + 1
     prefetch(outbox.requests, position + _LOOK_AHEAD)  # the chip stage's core has it
     request.access, request.words, request.account = access, words, instruction.account
-    request.direction, request.route, request.fetch, request.role = course.direction, route, fetch, path.role
+    request.direction, request.route, request.fetch, request.role = (
+        course.direction,
+        route,
+        instruction.fetch,
+        path.role,
+    )
     request.near, request.gpc, request.time = sm.partition, sm.gpc, outbox.sent.time
     sectors = count_bits(access & SECTORS)
     if course.direction != READ:

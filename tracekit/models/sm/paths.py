@@ -46,7 +46,6 @@ class Path(NamedTuple):
     second_sectors: int  # its counters
     second_hits: int
     uses_l2: bool
-    fetch: int  # sectors that a miss in L2 reads, without a hint
     is_usual: bool  # see `_is_usual`
 
 
@@ -107,6 +106,5 @@ def _path(gpu: Gpu, kind: int, hint: int) -> Path:
         second_sectors=c.CONSTANT_L2_SECTORS if is_constant else c.GL1_SECTORS,
         second_hits=c.CONSTANT_L2_HITS if is_constant else c.GL1_HITS,
         uses_l2=gpu.l2.size > 0 and (gpu.l2.caches_global or kind == kinds.TEXTURE or is_constant),
-        fetch=min(max(gpu.l2.sector, gpu.l2.fetch), gpu.l2.line) // SECTOR_BYTES,
         is_usual=not (is_local or is_constant or has_second) and _is_usual(gpu, first, direction, hint),
     )
