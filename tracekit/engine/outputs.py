@@ -59,7 +59,10 @@ class Outputs(NamedTuple):
 
     def joined(self, of_accounts: np.ndarray) -> np.ndarray:
         """`keys` or `counts` as such a list."""
-        return of_accounts[np.arange(of_accounts.shape[1]) < self.progress["accounts"][:, None]]
+        parts = (
+            own[:used].tobytes() for own, used in zip(of_accounts, self.progress["accounts"].tolist(), strict=True)
+        )
+        return np.frombuffer(bytearray().join(parts), np.int64).reshape(-1, of_accounts.shape[2])  # it keeps the GIL
 
     def with_room(self) -> "Outputs":
         """With more of what any GPC has run out of."""

@@ -3,6 +3,7 @@
 `models/scheduling/waits.py` says how long a block lasts, and `placement.py` beside it where and when it starts.
 """
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ class Planner:
     def before(self, end_round: int) -> tuple[np.ndarray, np.ndarray]:
         """The unfinished blocks that start before this round, and their warps."""
         blocks = self.blocks
-        count = blocks["start"].searchsorted(end_round)
+        count = bisect_left(blocks["start"], end_round)
         return blocks[:count], self.warps[: blocks["first_warp"][count] if count < len(blocks) else None]
 
     def _needs(self, chunk: Chunk) -> dict[str, int]:

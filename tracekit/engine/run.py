@@ -4,6 +4,7 @@ An epoch is a stretch of whole rounds. While the chip works on one, the next one
 GPCs. Nothing that is counted depends on where row groups or epochs end, or on the number of threads.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -248,7 +249,7 @@ class _Pipeline:
             warps["cursor"] += epoch.warps["cursor"] - window_starts
             warps["at_barrier"], warps["signal"] = epoch.warps["at_barrier"], epoch.warps["signal"]
         starts = self._planner.launch_starts
-        due = np.searchsorted(self._steps["before_launch"], np.searchsorted(starts, epoch.end_round))
+        due = bisect_left(self._steps["before_launch"], bisect_left(starts, epoch.end_round))
         steps, self._steps = self._steps[:due], self._steps[due:]
         steps["round"] = starts[steps["before_launch"]]
         self._planner.retire(epoch.end_round)

@@ -17,6 +17,7 @@ import numpy as np
 
 _SMALLEST = 1 << 16
 _KEPT_OF_A_SIZE = 1 << 27  # bytes, of which only the touched pages are resident
+_KEPT_SECONDS = 1
 _PRIVATE: dict[str, Any] = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}  # not shared by a fork
 _spare: defaultdict[tuple[int, bool], list[mmap.mmap]] = defaultdict(list)
 _in_use: dict[int, tuple[object, list[mmap.mmap], mmap.mmap]] = {}
@@ -58,18 +59,24 @@ def _keep(watcher: object) -> None:
 
 @contextmanager
 def keeping_all() -> Iterator[None]:
-    """For work that will ask for the same again. Unmapping memory stops every thread of the process."""
+    """For work that will ask for the same again, and a moment longer, in case more such work follows. Unmapping
+    memory stops every thread of the process, and to fault it in again took a sixth of a run on 16 threads."""
     _keepers.add(token := object())
     try:
         yield
     finally:
-        _keepers.discard(token)
-        surplus = []
-        for (size, _), spare in [] if _keepers else list(_spare.items()):
-            surplus += spare[_KEPT_OF_A_SIZE // size :]
-            del spare[_KEPT_OF_A_SIZE // size :]
-        if surplus:  # unmapping them can take a tenth as long as the work did
-            threading.Thread(target=surplus.clear, name="tracekit", daemon=True).start()
+        if any(len(spare) * size > _KEPT_OF_A_SIZE for (size, _), spare in list(_spare.items())):
+            later = threading.Timer(_KEPT_SECONDS, _stop_keeping, [token])
+            later.name, later.daemon = "tracekit", True
+            later.start()
+        else:
+            _keepers.discard(token)
+
+
+def _stop_keeping(token: object) -> None:
+    _keepers.discard(token)
+    for (size, _), spare in [] if _keepers else list(_spare.items()):
+        del spare[_KEPT_OF_A_SIZE // size :]
 
 
 def grown(array: np.ndarray, axis: int = 0, *, at_least: int = 0) -> np.ndarray:

@@ -22,7 +22,7 @@ from tracekit.trace.rows import DTYPES, Rows, row_count
 from tracekit.trace.schema import METADATA_KEY, NAMES, NULL, OPTIONAL_COLUMNS, SCHEMA
 from tracekit.trace.seal import is_sealed
 from tracekit.trace.tables import Tables, decode_tables
-from tracekit.trace.validate import check_copies, check_rows
+from tracekit.trace.validate import check_copies, check_rows, map_facts
 from tracekit.trace.version_1 import add_gaps_from_notes
 
 _MAX_GROUP_ROWS = 1 << 27
@@ -92,7 +92,7 @@ class TraceFile:
         self._launch_ends = np.cumsum([launch.rows for launch in self.tables.launches], dtype=np.int64)
         self._longest_group = max(sizes, default=0)
         self._constants: dict[tuple[np.dtype, int], np.ndarray] = {}
-        self._found = found
+        self._found, self._maps = found, map_facts(self.tables)
         self._layouts: dict[frozenset[str], Layout | None] = {}
         self._local = threading.local()
 
@@ -174,7 +174,7 @@ class TraceFile:
                 row = int(column.argmax())
                 raise TracekitError(f"{self.where}: row {first + row}: {name} {column[row]} is not in its table")
         if self.tables.tensor_maps:
-            check_copies(rows, self.tables, self.where, first)
+            check_copies(rows, self._maps, self.where, first)
 
     def _has_listed_launches(self, rows: Rows, first: int) -> bool:
         """The rows are known to be sorted."""

@@ -41,16 +41,27 @@ def check_rows(rows: Rows, where: str, first_row: int, previous: tuple[int, int,
         raise TracekitError(f"{where}: row {first_row + row} ({place}): {_FAULTS[fault]}")
 
 
-def check_copies(rows: Rows, tables: Tables, where: str, first_row: int) -> None:
+def map_facts(tables: Tables) -> np.ndarray:
+    """For `check_copies`."""
+    return np.array([(item.address, item.coordinates) for item in tables.tensor_maps], np.int64)
+
+
+def check_copies(rows: Rows, maps: np.ndarray, where: str, first_row: int) -> None:
     """Each tensor copy must have its map's address, and as many coordinates as the map takes."""
-    if len(copies := np.flatnonzero(IS_TENSOR[rows.op] & (rows.address != s.NULL))):
-        used, of_copy = np.unique(rows.tensor_map[copies], return_inverse=True)
-        maps = [tables.tensor_maps[position] for position in used]
-        addresses, counts = np.array([(item.address, item.coordinates) for item in maps])[of_copy].T
-        wrong = (rows.address[copies] != addresses) | (np.diff(rows.shape_starts)[rows.shape[copies]] != counts)
-        if wrong.any():
-            row = first_row + copies[wrong.argmax()]
-            raise TracekitError(f"{where}: row {row}: its address or its number of coordinates is not its tensor map's")
+    if (row := _first_wrong_copy(rows, maps)) != s.NULL:
+        raise TracekitError(
+            f"{where}: row {first_row + row}: its address or its number of coordinates is not its tensor map's"
+        )
+
+
+@entry_point
+def _first_wrong_copy(rows: Rows, maps: np.ndarray) -> int:
+    for row in range(unsigned(len(rows.op))):
+        if IS_TENSOR[unsigned(rows.op[row])] and rows.address[row] != s.NULL:
+            facts, shape = maps[rows.tensor_map[row]], rows.shape[row]
+            if rows.address[row] != facts[0] or rows.shape_starts[shape + 1] - rows.shape_starts[shape] != facts[1]:
+                return signed(row)
+    return s.NULL
 
 
 def check_order(rows: Rows, where: str, first_row: int, previous: tuple[int, int, int]) -> None:
