@@ -115,6 +115,9 @@ def random_gpu(seed):
         for name, ways in (("l1", 4), ("l2", 16)):
             settings |= {f"{name}.ways": ways, f"{name}.line": 128, f"{name}.sector": 32, f"{name}.replacement": "lru"}
         settings |= {"l1.write_policy": "write_through", "mmu.translate": "l1_miss"}
+    if seed % 6 == 0:  # and all else that the usual courses need
+        settings |= {"gl1.size": 0, "l3.size": 0, "l1.size": 2048, "l1.set_hash": rng.choice(["xor", "parity"])}
+        settings |= {"mmu.mapping": "contiguous", "l1.caches_global": True, "l2.caches_global": True}
     settings["l2.fetch"] = rng.choice([32, min(64, settings["l2.line"])])
     # More ways than a cache has lines are refused, unless they are inherited.
     sizes = {key: settings.pop(key) for key in list(settings) if key.endswith(".size") and key != "dram.size"}

@@ -168,12 +168,8 @@ def _run_rounds(tables: Tables, epoch: Epoch, own: Own) -> int:
 
 @inlined
 def _visit_block(tables: Tables, epoch: Epoch, own: Own, l1: Geometry, block: Record) -> int:
-    progress, sm, place, seats = (
-        own.progress,
-        tables.sms[unsigned(block.sm)],
-        place_of(tables, block),
-        tables.seating[1],
-    )
+    progress, sm = own.progress, tables.sms[unsigned(block.sm)]
+    place, seats = place_of(tables, block), tables.seating[1]
     luck = (block.block << 32) ^ (progress.round - block.start)
     visit = Visit(block, sm, own.departures[unsigned(sm.in_gpc)], l1, place, place * seats, seats, luck)
     look_ahead(epoch, own.running, progress.block + 1, progress.running)

@@ -48,11 +48,7 @@ def note_round(own: Own, number: int) -> None:
     for position in range(unsigned(own.rounds[number].turns), unsigned(progress.turn_count)):
         turn = own.turns[position]
         instructions, passes, tensor = instructions + turn.instructions, passes + turn.passes, tensor + turn.tensor
-        reads, sectors, packets, hits = (
-            reads + turn.reads,
-            sectors + turn.sectors,
-            packets + turn.packets,
-            hits + turn.hits,
-        )
+        reads, sectors = reads + turn.reads, sectors + turn.sectors
+        packets, hits = packets + turn.packets, hits + turn.hits
     noted.instructions, noted.passes, noted.tensor = instructions, passes, tensor
     noted.reads, noted.sectors, noted.packets, noted.hits = reads, sectors, packets, hits

@@ -47,8 +47,8 @@ def look_ahead(epoch: Epoch, running: np.ndarray, first: int, end: int) -> None:
 @inlined
 def prefetch_l1_sets(tables: Tables, epoch: Epoch, gpc: Gpc, visit: Visit) -> None:
     """Ask a usual L1 for the set of the first access of each warp's next instructions, and for its neighbours."""
-    (block, sm, l1), warps, ring, wrap = (visit.block, visit.sm, visit.l1), epoch.warps, epoch.ring, len(epoch.ring) - 1
-    copy = sm.in_gpc
+    block, l1, copy = visit.block, visit.l1, visit.sm.in_gpc
+    warps, ring, wrap = epoch.warps, epoch.ring, len(epoch.ring) - 1
     for member in range(unsigned(block.first_warp), unsigned(block.first_warp + (block.warps if l1.sets else 0))):
         cursor, end, ends_turn, left = warps[member].cursor, warps[member].end, 0, _INSTRUCTIONS
         while left and cursor < end and not (ring[unsigned(cursor & wrap)] & ends_turn):

@@ -59,10 +59,10 @@ class Outputs(NamedTuple):
 
     def joined(self, of_accounts: np.ndarray) -> np.ndarray:
         """`keys` or `counts` as such a list."""
-        parts = (
-            own[:used].tobytes() for own, used in zip(of_accounts, self.progress["accounts"].tolist(), strict=True)
-        )
-        return np.frombuffer(bytearray().join(parts), np.int64).reshape(-1, of_accounts.shape[2])  # it keeps the GIL
+        used = self.progress["accounts"].tolist()
+        parts = (own[:count].tobytes() for own, count in zip(of_accounts, used, strict=True))
+        joined = bytearray().join(parts)  # unlike numpy's ways, this keeps the GIL
+        return np.frombuffer(joined, np.int64).reshape(-1, of_accounts.shape[2])
 
     def with_room(self) -> "Outputs":
         """With more of what any GPC has run out of."""

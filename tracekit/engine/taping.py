@@ -57,13 +57,8 @@ def write_tape(
     while first < len(rows.op):
         piece, used.pieces = out.pieces[unsigned(used.pieces)], used.pieces + 1
         launch, block, warp = _warp_of(rows, first)
-        piece.launch, piece.block, piece.warp, piece.start, piece.first_mark = (
-            launch,
-            block,
-            warp,
-            used.cells,
-            used.marks,
-        )
+        piece.launch, piece.block, piece.warp = launch, block, warp
+        piece.start, piece.first_mark = used.cells, used.marks
         last, end = Issued(s.NULL, 0, s.NULL), _end_of_warp(rows, first)
         if not first and (launch, block, warp) == (previous.launch, previous.block, previous.warp):
             last = issued(previous.op, previous.space, previous.pc)

@@ -155,11 +155,8 @@ def _match(
                 _work_out(machine, template, rows.shape_starts, rows.shape_values, work.scratch, out)
                 if partner != _NO_PARTNER:
                     _pair_halves(machine, template, rows, signed(row), work)
-            done.templates, done.masks, done.kinds = (
-                done.templates + 1,
-                done.masks | mask,
-                done.kinds | 1 << template.kind,
-            )
+            done.masks, done.kinds = done.masks | mask, done.kinds | 1 << template.kind
+            done.templates += 1
             done.cells += template.length
         found.of_row[row] = known
         done.tape_cells += template.length

@@ -42,12 +42,8 @@ def _note_at(asker: Asker, within: _Set, position: int) -> int:
 
 @inlined
 def _victim_of_full_set(asker: Asker, cache: Geometry, tags: np.ndarray, within: _Set, access: Access) -> int:
-    steering, unit, start, beside = (
-        asker.steering,
-        unsigned(asker.unit),
-        unsigned(within.start),
-        unsigned(within.beside),
-    )
+    steering, unit = asker.steering, unsigned(asker.unit)
+    start, beside = unsigned(within.start), unsigned(within.beside)
     lines, states, changes = steering.lines[unit], steering.states[unit], 0
     for place in range(unsigned(cache.ways)):
         lines[place].state, lines[place].way = states[beside + place], place

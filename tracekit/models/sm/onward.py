@@ -65,13 +65,11 @@ def _is_translated(
 @inlined
 def _translate(gpc: Gpc, instruction: Instruction, course: Course, access: int, outbox: Outbox) -> None:
     """Make an event of an access whose page the GPC's TLBs lack, or that touches managed memory."""
-    sm, buffer, sent = instruction.sm, instruction.buffer, outbox.sent
-    instruction.counts[c.TLB_LOOKUPS] += 1
+    sm, buffer, counts, sent = instruction.sm, instruction.buffer, instruction.counts, outbox.sent
+    counts[c.TLB_LOOKUPS] += 1
     key = key_of(gpc.caches[TLB], access, buffer.page_shift)
     is_recent = (course.is_usual or sm.tlb_start >= 0) and holds_among_newest(gpc.tags, sm.tlb_start, key)
-    translates = not (
-        is_recent or _is_translated(gpc.caches, gpc.tags, sm, access, buffer.page_shift, instruction.counts)
-    )
+    translates = not (is_recent or _is_translated(gpc.caches, gpc.tags, sm, access, buffer.page_shift, counts))
     touches = not (course.is_usual or instruction.path.is_private) and buffer.managed != 0 and (access & SECTORS) != 0
     if translates or touches:
         event = outbox.events[sent.events]
@@ -89,12 +87,8 @@ def _request(gpc: Gpc, instruction: Instruction, course: Course, access: int, wo
     request, outbox.sent.requests = outbox.requests[unsigned(position)], position + 1
     prefetch(outbox.requests, position + _LOOK_AHEAD)  # the chip stage's core has it
     request.access, request.words, request.account = access, words, instruction.account
-    request.direction, request.route, request.fetch, request.role = (
-        course.direction,
-        route,
-        instruction.fetch,
-        path.role,
-    )
+    request.direction, request.route, request.role = course.direction, route, path.role
+    request.fetch = instruction.fetch
     request.near, request.gpc, request.time = sm.partition, sm.gpc, outbox.sent.time
     sectors = count_bits(access & SECTORS)
     if course.direction != READ:

@@ -64,13 +64,8 @@ def ticks_alone(prices: Prices, work: Work, is_scheduled: bool) -> int:
 @inlined
 def begin_turn(turn: Record, where: tuple[int, int, int], awaits: int, work: Work, alone: int, rows: int) -> None:
     (turn.sm, turn.place, turn.seat), turn.awaits, turn.barrier = where, awaits, NO_BARRIER
-    turn.instructions, turn.passes, turn.tensor, turn.alone, turn.rows = (
-        work.instructions,
-        work.passes,
-        work.tensor,
-        alone,
-        rows,
-    )
+    turn.instructions, turn.passes, turn.tensor = work.instructions, work.passes, work.tensor
+    turn.alone, turn.rows = alone, rows
     turn.reads = turn.sectors = turn.packets = turn.hits = turn.flags = 0
 
 
