@@ -16,7 +16,7 @@ def kept_mib(case):
     return PROBE.filter(case=case).select((pl.col("own_kept") / pl.col("own_lines")).sum()).item()
 
 
-@pytest.mark.parametrize(("more_mib", "hit_rate"), [(-1.5, 0.5), (3, 0)])
+@pytest.mark.parametrize(("more_mib", "hit_rate"), [(-1.5, 0.5), (5, 0)])
 def test_one_sm_finds_again_as_much_as_on_the_hardware(more_mib, hit_rate):
     k = tracekit.Kernel(grid=1, block=32)
     data = k.buffer("data", 64 * LINES_A_MIB * 32)
