@@ -25,9 +25,10 @@ def stored():
     return rows._make(column.copy() for column in rows), trace.tables
 
 
-def test_it_uses_all_that_the_version_added_and_still_reads():
+def test_what_the_version_added_still_reads():
     table, (rows, tables) = pq.read_table(VERSION_2), stored()
-    assert all(table[name].null_count < len(table) for name in s.OPTIONAL_COLUMNS)
+    assert all(table[name].null_count < len(table) for name in set(s.OPTIONAL_COLUMNS) - {"cycles"})
+    assert "cycles" not in table.column_names and set(rows.cycles) == {s.NULL}
     assert set(s.OPS[s.PREFETCH :]) <= set(table["op"].to_pylist())
     assert (len(rows.op), np.count_nonzero(rows.receivers == 0b11), tables.launches[1].cluster) == (
         6187,
@@ -41,7 +42,7 @@ def test_it_uses_all_that_the_version_added_and_still_reads():
 def test_round_trip(tmp_path):
     rows, tables = stored()
     write_trace(tmp_path / "t.parquet", [rows], tables, group_rows=1000)
-    assert pq.read_table(tmp_path / "t.parquet").equals(pq.read_table(VERSION_2))
+    assert pq.read_table(tmp_path / "t.parquet").drop_columns("cycles").equals(pq.read_table(VERSION_2))
     assert TraceFile(tmp_path / "t.parquet").tables == TraceFile(VERSION_2).tables
 
 
