@@ -8,7 +8,7 @@ from tracekit.engine.buffers import FINE, NO_BUFFER, NOT_RESIDENT, OUTSIDE, Buff
 from tracekit.engine.templates import Templates
 from tracekit.models.machine import integers
 from tracekit.support.allocate import scratch, zeros
-from tracekit.support.jit import entry_point, inlined, trailing_zeros, unsigned
+from tracekit.support.jit import inlined, routine, trailing_zeros, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, expand_lanes
 from tracekit.trace.traits import IS_BULK, IS_PREFETCH, IS_TENSOR
@@ -18,7 +18,7 @@ _LIVE = integers("address", "furthest", "alone_until", "buffer")
 _RECENT, _RECENT_SHIFT = 256, 16
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     live: np.ndarray
     recent: np.ndarray  # [some bits of an address]: where in `live` the last search for one ended, plus 1
 
@@ -40,7 +40,7 @@ def _list_live(memory: BufferMap, launch: int, live: np.ndarray) -> int:
 
 
 @inlined
-def _buffer_at(buffers: np.ndarray, search: _Search, address: int) -> int:
+def _buffer_at(buffers: np.ndarray, search: Search, address: int) -> int:
     """Where buffers overlap, the one listed last holds the address, so that a user's overrides the trace's."""
     (live, recent), slot = search, unsigned((address >> _RECENT_SHIFT) & (_RECENT - 1))
     if 0 < recent[slot] <= len(live):
@@ -60,7 +60,7 @@ def _buffer_at(buffers: np.ndarray, search: _Search, address: int) -> int:
 
 
 @inlined
-def _first_bad_lane(memory: BufferMap, search: _Search, lanes: np.ndarray, mask: int, width: int) -> tuple[int, int]:
+def _first_bad_lane(memory: BufferMap, search: Search, lanes: np.ndarray, mask: int, width: int) -> tuple[int, int]:
     """(FINE, 0), or what is wrong with the lowest bad lane and its address."""
     while mask:
         address = lanes[trailing_zeros(mask)]
@@ -85,27 +85,27 @@ class Located(NamedTuple):
     addresses: np.ndarray  # [row]: that of its first bad lane
 
 
-def locate_rows(memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray) -> Located:
-    count = len(rows.op)
+def room_to_locate(memory: BufferMap, count: int) -> tuple[Search, Located]:
     checked = count if memory.complete or memory.buffers["sparse"].any() else 0
-    located = Located(scratch(count, np.int32), zeros(checked, np.int8), scratch(checked))
-    _locate(memory, rows, templates, lanes, _Search(np.empty(len(memory.by_address), _LIVE), zeros(_RECENT)), located)
-    return located
+    located = Located(scratch(count, np.int32), scratch(checked, np.int8), scratch(checked))
+    return Search(np.empty(len(memory.by_address), _LIVE), zeros(_RECENT)), located
 
 
-@entry_point
-def _locate(
-    memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray, room: _Search, located: Located
+@routine
+def locate_rows(
+    memory: BufferMap, rows: Rows, templates: Templates, lanes: np.ndarray, room: Search, located: Located
 ) -> None:
     (buffers, faults, addresses), launch, search = located, -1, room
     for row in range(unsigned(len(buffers))):
         buffers[row] = NO_BUFFER
+    for row in range(unsigned(len(faults))):
+        faults[row] = FINE
     for row in range(unsigned(len(rows.op) if len(room.live) or len(faults) else 0)):
         if templates.of_row[row] < 0 or rows.space[row] not in (s.GLOBAL, s.TEXTURE):
             continue
         if rows.launch[row] != launch:
             launch = rows.launch[row]
-            search = _Search(room.live[: _list_live(memory, launch, room.live)], room.recent)
+            search = Search(room.live[: _list_live(memory, launch, room.live)], room.recent)
         address, template = rows.address[row], templates.records[unsigned(templates.of_row[row])]
         buffers[row] = _buffer_at(memory.buffers, search, address)
         buffer = memory.buffers[buffers[row]]

@@ -4,6 +4,7 @@
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from tracekit.models.scheduling.rounds import BLOCK, WARP
 from tracekit.support.allocate import grown
 from tracekit.support.jit import entry_point, inlined, routine, unsigned
 
+MOST_CHUNKS = 4  # that are placed in one call, after which the caller must queue for the GIL
 # The last cluster is open: later rows may still add to it.
 _PROGRESS = integers("blocks", "warps", "signals", "open_blocks", "open_warps", "open_marks", "open_signals")
 
@@ -53,8 +55,13 @@ class _Arrivals(NamedTuple):
     is_last: bool
 
 
+_NO_ARRIVALS = _Arrivals(np.empty(0, PIECE), np.empty(0, waits.MARK), 0, 0, is_last=False)
+
+
 class Planner:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, least_room: int) -> None:
+        """An array that has to grow gets at least `least_room` records."""
+        self._least_room = least_room
         self._setup, self._dispatcher = setup, new_dispatcher(setup.topology, setup.launches)
         kinds = BLOCK, WARP, waits.SIGNAL, waits.WALKER, waits.MARK, waits.COUNTER
         self.top_pcs, growing = np.zeros(len(setup.launches), np.int64), (np.empty(0, kind) for kind in kinds)
@@ -85,34 +92,41 @@ class Planner:
         count = bisect_left(blocks["start"], end_round)
         return blocks[:count], self.warps[: blocks["first_warp"][count] if count < len(blocks) else None]
 
-    def _needs(self, chunk: Chunk) -> dict[str, int]:
-        """The arrays that are too short for a chunk, and the lengths that they need."""
+    def _needs(self, chunks: Sequence[Chunk]) -> dict[str, int]:
+        """The arrays that are too short for some chunks, and the lengths that they need."""
+        pieces, marks, more_signals = map(
+            sum, zip(*((len(c.pieces), len(c.marks), c.signals) for c in chunks), strict=True)
+        )
         blocks, warps, signals, _, open_warps, open_marks, open_signals = self._progress.tolist()
         needs = {
-            "blocks": blocks + len(chunk.pieces),
-            "warps": warps + len(chunk.pieces),
-            "signals": signals + chunk.signals,
-            "walkers": open_warps + len(chunk.pieces),
-            "marks": open_marks + len(chunk.marks),
-            "counters": 4 * (open_signals + chunk.signals),
+            "blocks": blocks + pieces,
+            "warps": warps + pieces,
+            "signals": signals + more_signals,
+            "walkers": open_warps + pieces,
+            "marks": open_marks + marks,
+            "counters": 4 * (open_signals + more_signals),
         }
         return {name: size for name, size in needs.items() if len(getattr(self._plan, name)) < size}
 
-    def would_move(self, chunk: Chunk) -> dict[str, int]:
+    def would_move(self, chunks: Sequence[Chunk]) -> dict[str, int]:
         """The same for the arrays that an epoch uses. If there are none, it may go on running beside `add`."""
-        return {name: size for name, size in self._needs(chunk).items() if name in ("blocks", "warps", "signals")}
+        return {name: size for name, size in self._needs(chunks).items() if name in ("blocks", "warps", "signals")}
 
     def make_room(self, needs: dict[str, int]) -> None:
         for name, size in needs.items():
             if name == "signals":
                 size -= self._forget_signals()
             if len(array := getattr(self._plan, name)) < 2 * size:
-                self._plan = self._plan._replace(**{name: grown(array, at_least=2 * size)})
+                self._plan = self._plan._replace(**{name: grown(array, at_least=max(2 * size, self._least_room))})
 
-    def add(self, chunk: Chunk, position: int) -> None:
-        """Place the blocks of a chunk whose cells begin at `position` on the tape."""
-        self.make_room(self._needs(chunk))
-        self._advance(_Arrivals(chunk.pieces, chunk.marks, position, position + len(chunk.cells), is_last=False))
+    def add(self, chunks: Sequence[Chunk], position: int) -> None:
+        """Place the blocks of some chunks, whose cells follow each other from `position` on the tape."""
+        self.make_room(self._needs(chunks))
+        arrivals = []
+        for chunk in chunks:
+            arrivals.append(_Arrivals(chunk.pieces, chunk.marks, position, position + len(chunk.cells), is_last=False))
+            position += len(chunk.cells)
+        self._advance(arrivals)
         self.horizon = int(self._dispatcher.state[0]["now"])
 
     def _forget_signals(self) -> int:
@@ -126,13 +140,14 @@ class Planner:
 
     def finish(self) -> None:
         """No more rows will come. One idle round is left for the copies after the last launch."""
-        self._advance(_Arrivals(np.empty(0, PIECE), np.empty(0, waits.MARK), 0, 0, is_last=True))
+        self._advance([_NO_ARRIVALS._replace(is_last=True)])
         state = self._dispatcher.state[0]
         self.launch_starts[state["launch"] + 1 :] = state["latest_finish"]
         self.horizon = int(state["latest_finish"]) + 1
 
-    def _advance(self, arrivals: _Arrivals) -> None:
-        _plan_blocks(self._setup.machine, self._setup.launches, self._dispatcher, self._plan, arrivals)
+    def _advance(self, arrivals: list[_Arrivals]) -> None:
+        batch = (*arrivals, *[_NO_ARRIVALS] * (MOST_CHUNKS - len(arrivals)))  # numba compiles for each length
+        _plan_batch(self._setup.machine, self._setup.launches, self._dispatcher, self._plan, batch)
 
     def retire(self, now: int) -> None:
         """Forget the blocks that have finished by this round."""
@@ -140,6 +155,14 @@ class Planner:
 
 
 @entry_point
+def _plan_batch(
+    machines: np.ndarray, launches: np.ndarray, dispatcher: Dispatcher, plan: _Plan, batch: tuple[_Arrivals, ...]
+) -> None:
+    for arrivals in batch:
+        _plan_blocks(machines, launches, dispatcher, plan, arrivals)
+
+
+@inlined
 def _plan_blocks(
     machines: np.ndarray, launches: np.ndarray, dispatcher: Dispatcher, plan: _Plan, arrivals: _Arrivals
 ) -> None:

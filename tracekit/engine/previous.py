@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.engine.setup import Setup
 from tracekit.models.scheduling.turns import Issued, is_one_instruction, issued, must_wait
-from tracekit.support.jit import entry_point, inlined, signed
+from tracekit.support.jit import brief_entry_point, inlined, signed
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, lane_matrix, take_rows
 
@@ -50,7 +50,7 @@ def _warp_of(rows: Rows, row: int) -> tuple[int, int, int]:
     return signed(rows.launch[row]), signed(rows.block[row]), signed(rows.warp[row])
 
 
-@entry_point
+@brief_entry_point
 def _last_streak(machines: np.ndarray, launches: np.ndarray, rows: Rows, before: Previous) -> tuple[int, bool]:
     """Also returns whether `before` mattered."""
     streak = 0

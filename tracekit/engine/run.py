@@ -19,7 +19,7 @@ from tracekit.engine.gpc import Gpcs
 from tracekit.engine.late_stages import LateStages
 from tracekit.engine.ledger import BY_LAUNCH
 from tracekit.engine.outputs import Outputs, new_outputs
-from tracekit.engine.plan import Epoch, Planner
+from tracekit.engine.plan import MOST_CHUNKS, Epoch, Planner
 from tracekit.engine.previous import Previous, last_row
 from tracekit.engine.report import Report
 from tracekit.engine.setup import Setup
@@ -42,6 +42,7 @@ class Limits(NamedTuple):
 
 
 LIMITS = Limits()
+_ROOM_TO_PLAN = 1 << 19  # records; many threads would all wait while the plan's arrays grow
 _LEAST_TURNS = 1 << 11  # that are worth another thread in the GPC stage
 
 
@@ -102,8 +103,11 @@ class _Pipeline:
         self._last_row.set_result(Previous())
         # Reading is at most two thirds of the work, and each row group in hand takes memory.
         self._read_ahead = 1 if pool.threads == 1 else 3 + 2 * pool.threads // 3
+        if len(self._groups) >= self._read_ahead and pool.threads > FEW_THREADS:
+            pool.start_all()
         self._start_reading()
-        self._planner, self._late = Planner(setup), LateStages(setup, pool, tap, by_slice)
+        self._planner = Planner(setup, _ROOM_TO_PLAN if pool.threads > FEW_THREADS else 0)
+        self._late = LateStages(setup, pool, tap, by_slice)
         self._gpcs = Gpcs(setup, level, self._late.chip.geometry, self._late.chip.slicing)
         self._steps = steps_between_launches(setup)
         self._now = 0
@@ -116,19 +120,21 @@ class _Pipeline:
         is_few = self._pool.threads <= FEW_THREADS
         least_cells = self._limits.epoch_cells // (4 if is_few else 2)
         while self._shaping:
-            chunk = self._pool.result(self._shaping.popleft())
-            self._start_reading()
-            if self._running and (moves := planner.would_move(chunk)):
+            chunks = self._next_chunks(1 if is_few else MOST_CHUNKS)
+            if self._running and (moves := planner.would_move(chunks)):
                 self._end_epoch()
                 planner.make_room(moves)
             elif self._running and all(task.is_done for task in self._running.tasks):
                 self._end_epoch()
-            self._keep(chunk.cells)
-            planner.add(chunk, store.end - len(chunk.cells))
-            yield Report([chunk.tally], bad_accesses=chunk.bad, top_address=chunk.top_address)
-            del chunk
-            self._advance(self._half_share)
-            self._share_to_run += self._half_share
+            position, oldest, share = store.end, self._oldest_cell(), len(chunks) * self._half_share
+            for chunk in chunks:
+                self._keep(chunk.cells, oldest)
+            planner.add(chunks, position)
+            for chunk in chunks:
+                yield Report([chunk.tally], bad_accesses=chunk.bad, top_address=chunk.top_address)
+            del chunk, chunks
+            self._advance(share)
+            self._share_to_run += share
             if self._shaping and store.end - run_to >= least_cells and planner.horizon > self._now:
                 yield from self._run_to_horizon()
                 run_to = store.end
@@ -138,9 +144,17 @@ class _Pipeline:
         yield from self._late.reports(is_last=True)
         yield Report(spans=self._late.clock.spans, top_pcs=planner.top_pcs)
 
-    def _keep(self, cells: np.ndarray) -> None:
+    def _next_chunks(self, most: int) -> list[Chunk]:
+        """The next one, and those after it that are ready."""
+        chunks = [self._pool.result(self._shaping.popleft())]
+        while len(chunks) < most and self._shaping and self._shaping[0].is_done:
+            chunks.append(self._pool.result(self._shaping.popleft()))
+        self._start_reading()
+        return chunks
+
+    def _keep(self, cells: np.ndarray, oldest: int) -> None:
         """Many threads wait for this one, so it leaves the copying to them."""
-        store, oldest = self._store, self._oldest_cell()
+        store = self._store
         self._copying = [task for task in self._copying if not task.is_done]
         if self._pool.threads > FEW_THREADS and store.has_room(cells, oldest):
             self._copying.append(self._pool.submit(SERIAL, store.reserve(cells)))

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from tracekit.engine import tape
-from tracekit.engine.buffers import FINE
+from tracekit.engine.buffers import FINE, BufferMap
 from tracekit.engine.ledger import (
     BY_LAUNCH,
     KEYS,
@@ -22,7 +22,7 @@ from tracekit.engine.ledger import (
     account_for,
     key_for,
 )
-from tracekit.engine.locate import Located, locate_rows
+from tracekit.engine.locate import Located, Search, locate_rows, room_to_locate
 from tracekit.engine.previous import Previous
 from tracekit.engine.setup import Setup
 from tracekit.engine.taping import PIECE, USED, Shaped, Taped, write_tape
@@ -35,7 +35,7 @@ from tracekit.models.machine import integers
 from tracekit.models.scheduling import waits
 from tracekit.support.allocate import scratch, zeros
 from tracekit.support.errors import TracekitError
-from tracekit.support.jit import count_bits, entry_point, inlined, signed, unsigned
+from tracekit.support.jit import count_bits, entry_point, inlined, routine, signed, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, row_count
 
@@ -54,9 +54,26 @@ class Chunk(NamedTuple):
     top_address: int
 
 
+class _Given(NamedTuple):
+    """The same for every row group."""
+
+    machines: np.ndarray
+    launches: np.ndarray
+    memory: BufferMap
+    level: int
+    with_pc: int
+
+
+class _Room(NamedTuple):
+    search: Search
+    lanes: np.ndarray
+    uses: np.ndarray  # [1 + template]
+
+
 class Shaper:
     def __init__(self, setup: Setup, level: int) -> None:
-        self._setup, self._level, self._with_pc = setup, level, setup.tapes_pcs(level)
+        self._setup, self._level = setup, level
+        self._given = _Given(setup.machine, setup.launches, setup.memory, level, setup.tapes_pcs(level))
         self._is_partial = not setup.launches["simulated"].all()
         self._local = threading.local()
 
@@ -72,20 +89,20 @@ class Shaper:
         local.lanes.targets[: s.MAX_LANES] = previous.targets
         templates, matched = match_templates(setup, rows, local.lanes, local.footprint, previous.target_mask)
         self._check_limits(rows, templates, matched)
-        shaped = Shaped(rows, templates, locate_rows(setup.memory, rows, templates, local.lanes.addresses))
         count = row_count(rows)
+        search, located = room_to_locate(setup.memory, count)
         most = min(count, len(setup.launches)) if level == BY_LAUNCH else count
         ledger = Ledger(scratch((most, KEYS)), scratch((most, len(c.SHAPE_COUNTERS))), zeros(RECENT, np.int32))
-        accounts = _count(level, shaped, zeros(1 + len(templates.records)), ledger)
         most_cells = matched.tape_cells + (2 + tape.WORK_CELLS) * count
         out = Taped(
             scratch(most_cells, dense=True), scratch(count, PIECE), scratch(2 * count, waits.MARK), zeros(1, USED)
         )
-        write_tape(setup.machine, setup.launches, self._with_pc, shaped, previous, out)
+        room = _Room(search, local.lanes.addresses, zeros(1 + len(templates.records)))
+        accounts = _later_passes(self._given, Shaped(rows, templates, located), previous, room, ledger, out)
         *sizes, signals = out.used.item()
         cells, pieces, marks = (array[:size] for array, size in zip(out, sizes, strict=False))
         tally = Tally(ledger.keys[:accounts], ledger.counts[:accounts], c.SHAPE_COUNTERS)
-        bad = _bad_accesses(rows, shaped.located) if tally.counts[:, c.BAD_ACCESSES].any() else np.empty(0, BAD_ACCESS)
+        bad = _bad_accesses(rows, located) if tally.counts[:, c.BAD_ACCESSES].any() else np.empty(0, BAD_ACCESS)
         return Chunk(cells, pieces, marks, signals, tally, bad, matched.top_address)
 
     def _check_limits(self, rows: Rows, templates: Templates, matched: Matched) -> None:
@@ -169,6 +186,14 @@ def _charge_templates(templates: Templates, first: int, end: int, uses: np.ndarr
 
 
 @entry_point
+def _later_passes(given: _Given, shaped: Shaped, previous: Previous, room: _Room, ledger: Ledger, out: Taped) -> int:
+    """In one call, since each must queue for the GIL. Returns the accounts used."""
+    locate_rows(given.memory, shaped.rows, shaped.templates, room.lanes, room.search, shaped.located)
+    write_tape(given.machines, given.launches, given.with_pc, shaped, previous, out)
+    return _count(given.level, shaped, room.uses, ledger)
+
+
+@routine
 def _count(level: int, shaped: Shaped, uses: np.ndarray, ledger: Ledger) -> int:
     """Returns the accounts used."""
     used = first = 0

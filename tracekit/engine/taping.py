@@ -15,7 +15,7 @@ from tracekit.models.scheduling import waits
 from tracekit.models.scheduling.turns import SIGNAL, Issued, is_one_instruction, is_overdue, issued, must_wait
 from tracekit.models.sm.paths import path_number
 from tracekit.models.timing.work import Work, instructions_of, is_after_pause, work_of_row
-from tracekit.support.jit import entry_point, inlined, signed, unsigned
+from tracekit.support.jit import inlined, routine, signed, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows
 
@@ -49,7 +49,7 @@ class _Run(NamedTuple):
     streak: int
 
 
-@entry_point
+@routine
 def write_tape(
     machines: np.ndarray, launches: np.ndarray, with_pc: int, shaped: Shaped, previous: Previous, out: Taped
 ) -> None:

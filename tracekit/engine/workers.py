@@ -1,6 +1,6 @@
 """The engine's threads. Jitted code and decompression release the GIL, so plain threads are enough.
 
-Every thread that wakes must take the GIL, so one is woken, or started, only for a task that it can run.
+Every thread that wakes must take the GIL, so one is woken only for a task that it can run.
 
 Among few threads, the calling thread is one of them: while it waits for a result, it runs tasks. Among many it runs
 none but the one that it waits for, since all the others wait for what it does next.
@@ -66,6 +66,11 @@ class Workers:
         self._idle, self._is_closed = 0, False
         self._awaited: Task | None = None
 
+    def start_all(self) -> None:
+        """For long work. Otherwise threads start as tasks come, and the caller then waits for the GIL with each."""
+        while len(self._threads) < self._most_threads:
+            self._start_one()
+
     def submit(self, stage: int, function: Callable[..., Any], *arguments: Any, after: Sequence[Task] = ()) -> Task:
         """A task may come `after` others, whose errors it then shares."""
         task = Task(stage, function, arguments)
@@ -108,11 +113,14 @@ class Workers:
             self._idle -= 1
             self._has_work.notify()
         elif len(self._threads) < self._most_threads and not self._is_closed:
-            thread = threading.Thread(target=self._work, name="tracekit", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            self._start_one()
         elif self._is_few:
             self._has_news.notify()
+
+    def _start_one(self) -> None:
+        thread = threading.Thread(target=self._work, name="tracekit", daemon=True)
+        thread.start()
+        self._threads.append(thread)
 
     def _take(self, order: Sequence[int]) -> Task | None:
         return next((self._ready[stage].popleft() for stage in order if self._ready[stage]), None)

@@ -2,7 +2,8 @@
 
 `inlined` is for small rules, compiled into their caller. `routine` is for larger ones that several callers share.
 Called from Python, both run as plain Python. `entry_point` is for what Python calls and jitted code never does: these
-release the GIL and are cached on disk. With NUMBA_DISABLE_JIT=1 they are plain Python too.
+release the GIL and are cached on disk. A `brief_entry_point` keeps the GIL, since among many threads it takes longer to
+get back than such a call lasts. With NUMBA_DISABLE_JIT=1 they are plain Python too.
 
 None of them may allocate, return a view or copy between slices, because reference counting is off: with it, the
 cache models run ten times slower.
@@ -38,6 +39,7 @@ from tracekit.support.jit.plain import interpreted
 from tracekit.support.progress import compiling
 
 __all__ = [
+    "brief_entry_point",
     "call_at",
     "count_bits",
     "entry_point",
@@ -96,13 +98,17 @@ def routine(function: Function) -> Function:
     return _callee(function, forceinline=False)  # left unsaid, it is taken over from the first caller
 
 
-def entry_point(function: Function) -> Function:
+def entry_point(function: Function, *, releases_gil: bool = True) -> Function:
     if numba.config.DISABLE_JIT:
         return cast(Function, interpreted(function))
-    jitted = njit(nogil=True, pipeline_class=EntryCompiler, **OPTIONS)(function)
+    jitted = njit(nogil=releases_gil, pipeline_class=EntryCompiler, **OPTIONS)(function)
     jitted._cache = CodeCache(function)
     make_rehearsable(jitted)
     return cast(Function, jitted)
+
+
+def brief_entry_point(function: Function) -> Function:
+    return entry_point(function, releases_gil=False)
 
 
 # Casts to 64 bits. An unsigned index spares numba its test for a negative one; never mix one with a signed number

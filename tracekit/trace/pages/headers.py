@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.support.jit import entry_point, inlined, shift_right, signed, unsigned
+from tracekit.support.jit import brief_entry_point, inlined, shift_right, signed, unsigned
 
 DATA, DICTIONARY, DATA_2 = 0, 2, 3
 FAILED = -1
@@ -74,7 +74,7 @@ def _read_header(data: np.ndarray, at: int, end: int, fields: np.ndarray) -> int
     return FAILED
 
 
-@entry_point
+@brief_entry_point
 def list_pages(
     data: np.ndarray, chunks: np.ndarray, fields: np.ndarray, pages: np.ndarray, packed: np.ndarray
 ) -> tuple[int, int, int]:
