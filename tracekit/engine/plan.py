@@ -94,9 +94,8 @@ class Planner:
 
     def _needs(self, chunks: Sequence[Chunk]) -> dict[str, int]:
         """The arrays that are too short for some chunks, and the lengths that they need."""
-        pieces, marks, more_signals = map(
-            sum, zip(*((len(c.pieces), len(c.marks), c.signals) for c in chunks), strict=True)
-        )
+        pieces, marks = sum(len(chunk.pieces) for chunk in chunks), sum(len(chunk.marks) for chunk in chunks)
+        more_signals = sum(chunk.signals for chunk in chunks)
         blocks, warps, signals, _, open_warps, open_marks, open_signals = self._progress.tolist()
         needs = {
             "blocks": blocks + pieces,

@@ -42,7 +42,6 @@ class Limits(NamedTuple):
 
 
 LIMITS = Limits()
-_ROOM_TO_PLAN = 1 << 19  # records; many threads would all wait while the plan's arrays grow
 _LEAST_TURNS = 1 << 11  # that are worth another thread in the GPC stage
 
 
@@ -106,7 +105,8 @@ class _Pipeline:
         if len(self._groups) >= self._read_ahead and pool.threads > FEW_THREADS:
             pool.start_all()
         self._start_reading()
-        self._planner = Planner(setup, _ROOM_TO_PLAN if pool.threads > FEW_THREADS else 0)
+        # Many threads would all wait while the plan's arrays grow, so for them these start large.
+        self._planner = Planner(setup, self._limits.epoch_cells // 4 if pool.threads > FEW_THREADS else 0)
         self._late = LateStages(setup, pool, tap, by_slice)
         self._gpcs = Gpcs(setup, level, self._late.chip.geometry, self._late.chip.slicing)
         self._steps = steps_between_launches(setup)

@@ -1,6 +1,6 @@
 """Stage 1: each instruction alone. Row groups are independent, so they run in parallel.
 
-A row group takes four short passes: find each row's template, find its buffer, count, and write the tape.
+A row group takes four short passes: find each row's template, find its buffer, write the tape, and count.
 """
 
 import threading

@@ -1,4 +1,4 @@
-"""The shape stage's last pass: from rows and their templates to each warp's tape, and the marks for the planner."""
+"""The shape stage's third pass: from rows and their templates to each warp's tape, and the marks for the planner."""
 
 from typing import NamedTuple
 
