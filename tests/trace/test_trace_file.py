@@ -208,3 +208,15 @@ def test_the_format_page_names_every_column_and_value():
     names = {*schema.SCHEMA.names, *schema.OPS, *schema.SPACES, *schema.HINTS, *GAPS, *INFERRED, *tables.MEMORY_KINDS}
     names |= {*tables.COPY_KINDS, *tables.LAYOUTS, *(item.name for record in records for item in fields(record))}
     assert names - set(re.findall(r"`(\w+)`", page)) == set()
+
+
+def test_a_short_batch_does_not_cut_the_whole_ones_after_it(tmp_path):
+    sizes = [100, 30, 100, 99, 20, 20]
+    batches = [
+        make_rows(size, launch=0, block=0, warp=warp, op=schema.BARRIER, mask=1) for warp, size in enumerate(sizes)
+    ]
+    launches = [Launch(0, "k", (1, 1, 1), (192, 1, 1), 32, 0)]
+    write_trace(tmp_path / "t.parquet", batches, Tables(launches=launches), group_rows=100, owned=True)
+    trace = TraceFile(tmp_path / "t.parquet")
+    assert np.diff(trace.group_starts).tolist() == [100, 30, 100, 99, 40]
+    assert np.bincount(concat_rows(list(trace.batches())).warp).tolist() == sizes

@@ -26,6 +26,7 @@ _GROUPS_IN_FLIGHT = 2  # encoded on another thread while the next is made
 # would halve a file again, but DuckDB 1 cannot read it.
 _DELTA_COLUMNS = ("address", "block")
 _DICTIONARY_COLUMNS = [*NAMES, "offsets", "pc", "stride", "lanes", "tensor_macs", "cycles"]
+_STATISTICS_COLUMNS = ["launch", "block", "address"]  # by which a reader can skip groups; all would cost a fifth more
 _CODED = pa.schema(
     [
         field.with_type(pa.dictionary(pa.int32(), field.type)) if field.name in (*NAMES, "offsets") else field
@@ -81,7 +82,7 @@ def _parquet_writer(path: str) -> pq.ParquetWriter:
         use_dictionary=_DICTIONARY_COLUMNS,
         column_encoding=dict.fromkeys(_DELTA_COLUMNS, "DELTA_BINARY_PACKED"),
         dictionary_pagesize_limit=1 << 26,
-        write_statistics=True,
+        write_statistics=_STATISTICS_COLUMNS,
         write_batch_size=GROUP_ROWS,
         write_page_checksum=True,
         store_schema=False,
@@ -92,6 +93,9 @@ def _row_groups(batches: Iterable[Rows], group_rows: int, owned: bool) -> Iterat
     pending: list[Rows] = []
     rows = values = groups = 0
     for batch in batches:
+        if owned and pending and _nearly(group_rows) <= row_count(batch) <= group_rows:
+            yield _joined(pending)  # or every such batch from here on would be cut in two, and copied
+            pending, rows, values, groups = [], 0, 0, groups + 1
         start = 0
         while start < row_count(batch):
             share = _FIRST_GROUP_SHARE if groups < _FIRST_GROUPS else 1
@@ -106,7 +110,7 @@ def _row_groups(batches: Iterable[Rows], group_rows: int, owned: bool) -> Iterat
             start += row_count(part)
             rows += row_count(part)
             values += _weight(part)
-            is_whole = owned and len(pending) == 1 and rows >= wanted - wanted // 64  # near enough to spare a copy
+            is_whole = owned and len(pending) == 1 and rows >= _nearly(wanted)
             if is_whole or rows == wanted or values >= most_values:
                 yield part if is_whole else _joined(pending)
                 pending, rows, values, groups = [], 0, 0, groups + 1
@@ -114,6 +118,11 @@ def _row_groups(batches: Iterable[Rows], group_rows: int, owned: bool) -> Iterat
                 pending[-1] = _copied(part)
     if pending:
         yield _joined(pending)
+
+
+def _nearly(group_rows: int) -> int:
+    """Enough rows to pass for a whole group, which spares a copy."""
+    return group_rows - group_rows // 64
 
 
 def _weight(rows: Rows) -> int:
