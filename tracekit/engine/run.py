@@ -78,7 +78,7 @@ def simulate(
         compile_ahead(lambda: _rehearse(setup), threads)
     limits = limits._replace(epoch_cells=limits.epoch_cells * min(max(threads // 4, 1), limits.most_scale))
     store = TapeStore(limits.memory_cells, 1 << (23 if threads >= 8 else 20))  # to grow it holds up every thread
-    with keeping_all(), closing(store), closing(Workers(threads)) as pool:
+    with keeping_all(lingers=threads > FEW_THREADS), closing(store), closing(Workers(threads)) as pool:
         yield from _Pipeline(setup, _Options(level, limits, tap, by_slice, advance), pool, store).reports()
 
 

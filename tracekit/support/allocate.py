@@ -58,19 +58,19 @@ def _keep(watcher: object) -> None:
 
 
 @contextmanager
-def keeping_all() -> Iterator[None]:
-    """For work that will ask for the same again, and a moment longer, in case more such work follows. Unmapping
+def keeping_all(*, lingers: bool) -> Iterator[None]:
+    """For work that will ask for the same again. It `lingers` a moment, in case more such work follows: unmapping
     memory stops every thread of the process, and to fault it in again took a sixth of a run on 16 threads."""
     _keepers.add(token := object())
     try:
         yield
     finally:
-        if any(len(spare) * size > _KEPT_OF_A_SIZE for (size, _), spare in list(_spare.items())):
+        if lingers and any(len(spare) * size > _KEPT_OF_A_SIZE for (size, _), spare in list(_spare.items())):
             later = threading.Timer(_KEPT_SECONDS, _stop_keeping, [token])
             later.name, later.daemon = "tracekit", True
             later.start()
         else:
-            _keepers.discard(token)
+            _stop_keeping(token)
 
 
 def _stop_keeping(token: object) -> None:
