@@ -42,6 +42,7 @@ class Limits(NamedTuple):
 
 
 LIMITS = Limits()
+_MOST_EPOCH_CELLS = 3 << 20  # with more, 16 threads take over 1 GiB
 _LEAST_TURNS = 1 << 11  # that are worth another thread in the GPC stage
 
 
@@ -204,7 +205,7 @@ class _Pipeline:
         self._most_rounds = min(2 * self._most_rounds, limits.epoch_rounds)
         blocks, warps = planner.before(self._now + rounds)
         # A window costs a page fault, so epochs from disk are longer.
-        target = limits.epoch_cells * (2 if self._store.on_disk else 1)
+        target = min(2 * limits.epoch_cells, _MOST_EPOCH_CELLS) if self._store.on_disk else limits.epoch_cells
         if self._store.end - self._oldest_cell() <= target or not len(blocks):
             return rounds
         left = np.add.reduceat(warps["end"] - warps["cursor"], blocks["first_warp"])
