@@ -87,7 +87,7 @@ class Located(NamedTuple):
 
 def room_to_locate(memory: BufferMap, count: int) -> tuple[Search, Located]:
     checked = count if memory.complete or memory.buffers["sparse"].any() else 0
-    located = Located(scratch(count, np.int32), scratch(checked, np.int8), scratch(checked))
+    located = Located(scratch(count, np.int32), zeros(checked, np.int8), scratch(checked))
     return Search(np.empty(len(memory.by_address), _LIVE), zeros(_RECENT)), located
 
 
@@ -98,8 +98,6 @@ def locate_rows(
     (buffers, faults, addresses), launch, search = located, -1, room
     for row in range(unsigned(len(buffers))):
         buffers[row] = NO_BUFFER
-    for row in range(unsigned(len(faults))):
-        faults[row] = FINE
     for row in range(unsigned(len(rows.op) if len(room.live) or len(faults) else 0)):
         if templates.of_row[row] < 0 or rows.space[row] not in (s.GLOBAL, s.TEXTURE):
             continue
