@@ -21,7 +21,7 @@ from tracekit.engine.setup import Setup
 from tracekit.engine.shape import BAD_ACCESS
 from tracekit.engine.summaries import launch_summary, link_bytes
 from tracekit.gpu.spec import Gpu
-from tracekit.models.caches.requests import l2_geometry
+from tracekit.models.caches.slicing import l2_geometry
 from tracekit.models.counters import SLICE_COUNTERS
 from tracekit.support.errors import check_choice
 from tracekit.support.progress import progress

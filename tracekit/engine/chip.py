@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.engine.chip_queue import QUEUE, Inbox, Work, queue_requests, queue_step
-from tracekit.engine.chip_serving import PADDING, serve_queue
+from tracekit.engine.chip_batch import BATCH
+from tracekit.engine.chip_queue import Inbox, Work, queue_requests, queue_step
+from tracekit.engine.chip_serving import serve_batch
 from tracekit.engine.outputs import Outputs
 from tracekit.engine.setup import Setup
 from tracekit.models import counters as c
@@ -14,11 +15,10 @@ from tracekit.models.caches.geometry import is_usual, lay_out, loaded, usual
 from tracekit.models.caches.l2_sets import L2, empty_slices
 from tracekit.models.caches.long_sets import LongSets, is_long, new_long_sets, with_room_for_gaps
 from tracekit.models.caches.memory import BACKING_FIELDS, DRAM_ACCESS, Backing, l3_geometry
-from tracekit.models.caches.requests import l2_geometry
 from tracekit.models.caches.sets import start_of
+from tracekit.models.caches.slicing import l2_geometry
 from tracekit.models.machine import integers
 from tracekit.models.policies.steering import Steering, new_steering
-from tracekit.models.scheduling.rounds import INTERLEAVE
 from tracekit.models.timing import records
 from tracekit.support.allocate import grown, scratch, zeros
 from tracekit.support.jit import (
@@ -28,14 +28,16 @@ from tracekit.support.jit import (
 )
 from tracekit.support.jit.vectors import WIDE
 
+_FIRST_LOG = 4096  # accesses
 _PROGRESS = integers(
     "step",  # the next between launches
     "copied",  # bytes of it
     "round",  # within the epoch
-    "turn",  # of the GPCs, within that round
-    "queued",
+    "taken",  # from each GPC in that round, in whole turns
+    "gpc",  # whose turn is next
+    "batch_round",
+    "queued",  # in the batch
     "served",
-    "is_step",  # the queue holds a step's requests
     "is_emptied",
     "is_prefetching",  # the next request is that of a policy
     *BACKING_FIELDS,
@@ -80,7 +82,7 @@ class Chip:
 
     def __init__(self, setup: Setup, logs_dram: bool, by_slice: bool) -> None:
         self._machine, self._logs_dram, self._by_slice = setup.machine, logs_dram, by_slice
-        self._request_type, policy = setup.request_type, setup.gpu.l2.policy
+        policy = setup.gpu.l2.policy
         l2, self.slicing = l2_geometry(setup.gpu)
         has_long_sets = is_long(l2) and not policy
         l2 = with_room_for_gaps(l2) if has_long_sets else l2
@@ -104,7 +106,7 @@ class Chip:
 
     def run(self, epoch: ChipEpoch, group: int, groups: int) -> Served:
         outputs = epoch.outputs
-        first_accounts, gpcs = epoch.first_accounts, len(outputs.progress)
+        first_accounts = epoch.first_accounts
         first_slice, end_slice = (edge * self.slicing.slices // groups for edge in (group, group + 1))
         partitions, slices = (int(self.geometry[0]["copies"]), end_slice - first_slice) if self._by_slice else (1, 1)
         shape = first_accounts[-1] + len(epoch.steps), partitions, slices, len(c.SLICE_COUNTERS)
@@ -119,19 +121,17 @@ class Chip:
             first_accounts=first_accounts,
             counts=counts.reshape(-1, len(c.SLICE_COUNTERS)),
             row_steps=(partitions * slices, slices, 1) if self._by_slice else (1, 0, 0),
-            queue=np.empty(QUEUE + INTERLEAVE * gpcs + PADDING, np.int64),
-            copied=np.empty(QUEUE, self._request_type),
-            prefetch=np.zeros(1, self._request_type),
-            round_sizes=np.zeros(gpcs, np.int64),
+            batch=zeros(1, BATCH),
+            round_sizes=np.zeros(len(outputs.progress), np.int64),
             pending=self._pending,
             busy_lines=self._busy_lines,
             sums=zeros(epoch.rounds, records.CHIP_ROUND),
             progress=np.zeros(1, _PROGRESS),
-            log=np.empty(QUEUE if self._logs_dram else 0, DRAM_ACCESS),
+            log=np.empty(_FIRST_LOG if self._logs_dram else 0, DRAM_ACCESS),
         )
         if epoch.first_round == 0:
             self._pending.view(np.int64).reshape(self.slicing.slices, -1)[work.first_slice : work.end_slice] = 0
-        inbox = Inbox(outputs.requests.reshape(-1), outputs.slices.reshape(-1), outputs.rounds)
+        inbox = Inbox._make([*(getattr(outputs, name).ravel() for name in Inbox._fields[:-1]), outputs.rounds])
         while not _run_slices(self._machine, self._is_usual, self._state, inbox, work):
             work = work._replace(log=grown(work.log))
         return Served(counts, first_slice, work.sums, work.log[: work.progress[0]["logged"]])
@@ -164,15 +164,14 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
         if not progress.is_emptied:
             _empty(l2, work)
             progress.is_emptied = True
-        requests = work.copied if progress.is_step else inbox.requests
-        if progress.queued and not serve_queue(l2, l2.steering, requests, work, by_slice):
+        if progress.queued and not serve_batch(l2, l2.steering, work, by_slice):
             return False
         if progress.round == work.rounds:
             return True
         if progress.step < len(work.steps) and work.steps[progress.step].round <= work.first_round + progress.round:
             queue_step(l2, work, progress)
         else:
-            queue_requests(inbox, work, progress)
+            queue_requests(inbox, l2.steering, work, progress)
 
 
 @inlined

@@ -13,11 +13,11 @@ from tracekit.trace.traits import ATOMIC, READ, WRITE
 def note_request(machine: Record, sums: Record, request: Request, outcome: Outcome, backing: Record) -> int:
     """Returns where a read found its data."""
     sectors = count_bits(request.access & SECTORS)
-    if request.direction == READ:
+    if request.sender.direction == READ:
         sums.reads, sums.read_hits = sums.reads + outcome.counted, sums.read_hits + outcome.hits
     else:
-        sums.writes += 0 if request.direction == ATOMIC else sectors
-        sums.atomics += sectors if request.direction == ATOMIC else 0
+        sums.writes += 0 if request.sender.direction == ATOMIC else sectors
+        sums.atomics += sectors if request.sender.direction == ATOMIC else 0
     if not outcome.goes_on:
         return records.NEAR
     sums.fabric += outcome.crossed
@@ -28,9 +28,9 @@ def note_request(machine: Record, sums: Record, request: Request, outcome: Outco
     if writes:
         sums.dram_writes, sums.accesses = sums.dram_writes + writes, sums.accesses + 1
         sums.write_bursts += max(writes, burst)
-    if is_on_host(request.route):
-        sums.host_reads += 0 if request.direction == WRITE else sectors
-        sums.host_writes += 0 if request.direction == READ else sectors
+    if is_on_host(request.sender.route):
+        sums.host_reads += 0 if request.sender.direction == WRITE else sectors
+        sums.host_writes += 0 if request.sender.direction == READ else sectors
         return records.HOST
     return records.DRAM if reads else records.FAR
 

@@ -4,35 +4,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracekit.engine.chip_batch import MOST_REQUESTS
 from tracekit.models.caches import copies
 from tracekit.models.caches.l2 import discard
 from tracekit.models.caches.l2_sets import L2
-from tracekit.models.caches.requests import PLAIN, Slicing, kind_of, request_in
+from tracekit.models.caches.requests import new_request, of_instruction, unpacked
+from tracekit.models.caches.slicing import Slicing, first_target
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering
 from tracekit.models.scheduling.rounds import INTERLEAVE
-from tracekit.models.sectors import SECTOR_BYTES
-from tracekit.support.jit import (
-    count_bits,
-    inlined,
-    prefetch_to_read,
-    shift_right,
-    trailing_zeros,
-    unsigned,
-)
+from tracekit.models.sectors import ALL_WORDS, SECTOR_BYTES
+from tracekit.support.jit import count_bits, inlined, prefetch_to_read, shift_right, trailing_zeros, unsigned
 from tracekit.support.jit.vectors import which_within
 from tracekit.trace.schema import NULL
-from tracekit.trace.traits import WRITE
+from tracekit.trace.traits import READ
 
-QUEUE = 4096
 assert INTERLEAVE == 64, "a GPC's turn is read as one vector"
 
 
 class Inbox(NamedTuple):
-    """All GPCs' parts of `Outputs`. The first two are flat."""
+    """All GPCs' parts of `Outputs`. All but the last are flat."""
 
-    requests: np.ndarray
-    slices: np.ndarray
+    accesses: np.ndarray
+    words: np.ndarray
+    senders: np.ndarray
+    targets: np.ndarray
+    signatures: np.ndarray
     rounds: np.ndarray
 
 
@@ -48,10 +45,8 @@ class Work(NamedTuple):
     first_accounts: np.ndarray  # [GPC]: where its accounts begin in `counts`; then where the steps' do
     counts: np.ndarray  # [row, counter]
     row_steps: tuple[int, int, int]  # from one account, partition and slice to the next
-    queue: np.ndarray  # positions among all the GPCs' requests, or among `copied`
-    copied: np.ndarray  # the requests of a copy
-    prefetch: np.ndarray  # the one that a policy has asked for
-    round_sizes: np.ndarray  # [GPC]: its requests in the queue's round
+    batch: np.ndarray  # one; its senders' accounts are those of `counts`
+    round_sizes: np.ndarray  # [GPC]: its requests in the batch's round
     pending: np.ndarray
     busy_lines: np.ndarray
     sums: np.ndarray  # [round]
@@ -60,63 +55,100 @@ class Work(NamedTuple):
 
 
 @inlined
-def queue_requests(inbox: Inbox, work: Work, progress: Record) -> None:
-    """Queue this group's part of the round, as far as the queue has room."""
-    slices, rounds = inbox.slices, inbox.rounds
-    queued, is_over, capacity = 0, False, len(slices) // len(rounds)
-    while queued < QUEUE and not is_over:
-        is_over = True
-        for gpc in range(len(rounds)):
-            first, end = rounds[gpc, progress.round].requests, rounds[gpc, progress.round + 1].requests
-            start, work.round_sizes[gpc] = first + progress.turn * INTERLEAVE, end - first
-            is_over &= end <= start + INTERLEAVE
-            position, stop = gpc * capacity + start, gpc * capacity + min(end, start + INTERLEAVE)
-            prefetch_to_read(slices, stop + INTERLEAVE // 2)
-            prefetch_to_read(slices, stop + INTERLEAVE)
-            if position < stop:
-                read_from = min(position, len(slices) - INTERLEAVE)
-                own = which_within(slices, read_from, work.first_slice, work.end_slice - work.first_slice)
-                own = shift_right(own, position - read_from) & shift_right(-1, INTERLEAVE - (stop - position))
-                for _ in range(count_bits(own)):
-                    work.queue[unsigned(queued)], queued, own = (
-                        position + trailing_zeros(own),
-                        queued + 1,
-                        own & (own - 1),
-                    )
-        progress.turn += 1
-    progress.queued, progress.is_step = queued, False
-    if is_over:
-        progress.round, progress.turn = progress.round + 1, 0
+def queue_requests(inbox: Inbox, steering: Steering | None, work: Work, progress: Record) -> None:
+    """Put this group's part of the round in the batch, as far as that has room."""
+    rounds, sizes, longest, capacity = inbox.rounds, work.round_sizes, 0, len(inbox.targets) // len(inbox.rounds)
+    for gpc in range(len(rounds)):
+        sizes[gpc] = rounds[gpc, progress.round + 1].requests - rounds[gpc, progress.round].requests
+        longest = max(longest, sizes[gpc])
+    gpc, taken, queued = progress.gpc, progress.taken, 0
+    while taken < longest and queued + INTERLEAVE <= MOST_REQUESTS:
+        if taken < sizes[unsigned(gpc)]:
+            first = gpc * capacity + rounds[unsigned(gpc), unsigned(progress.round)].requests + taken
+            turn = first, min(sizes[unsigned(gpc)] - taken, INTERLEAVE), work.first_accounts[unsigned(gpc)]
+            queued = _queue_turn(inbox, steering, work, turn, queued)
+        gpc, taken = (gpc + 1, taken) if gpc + 1 < len(rounds) else (0, taken + INTERLEAVE)
+    progress.gpc, progress.taken, progress.queued, progress.batch_round = gpc, taken, queued, progress.round
+    if taken >= longest:
+        progress.round, progress.taken = progress.round + 1, 0
+
+
+@inlined
+def _queue_turn(inbox: Inbox, steering: Steering | None, work: Work, turn: tuple[int, int, int], queued: int) -> int:
+    """`turn` has the first of a GPC's next requests, their number, and its first account. Returns those queued."""
+    (first, count, accounts), batch, writes = turn, work.batch[0], 0
+    own = _own_among(inbox, work, first) & shift_right(-1, INTERLEAVE - count)
+    if count_bits(own) == count:
+        for offset in range(unsigned(count)):
+            writes |= _take(inbox, steering, unsigned(first) + offset, accounts, batch, unsigned(queued) + offset)
+        for offset in range(unsigned(count if writes else 0)):
+            batch.words[unsigned(queued) + offset] = inbox.words[unsigned(first) + offset]
+        queued += count
+    else:
+        while own:
+            position, own = unsigned(first + trailing_zeros(own)), own & (own - 1)
+            if _take(inbox, steering, position, accounts, batch, unsigned(queued)):
+                batch.words[unsigned(queued)], writes = inbox.words[position], 1
+            queued += 1
+    _prefetch_turn(inbox, work, first + INTERLEAVE, writes)
+    return queued
+
+
+@inlined
+def _own_among(inbox: Inbox, work: Work, first: int) -> int:
+    """A bit for each of the next INTERLEAVE requests that is for this group."""
+    low, high = first_target(work.slicing, work.first_slice), first_target(work.slicing, work.end_slice)
+    read_from = min(first, len(inbox.targets) - INTERLEAVE)
+    return shift_right(which_within(inbox.targets, read_from, low, high - low), (first - read_from) & 63)
+
+
+@inlined
+def _prefetch_turn(inbox: Inbox, work: Work, first: int, with_words: int) -> None:
+    """A GPC's next turn, which another core has written; and the targets of the one after it."""
+    own = _own_among(inbox, work, first)
+    for offset in range(0, INTERLEAVE, 16):
+        prefetch_to_read(inbox.targets, first + INTERLEAVE + offset)
+    while own:
+        position = first + trailing_zeros(own)
+        prefetch_to_read(inbox.accesses, position)
+        prefetch_to_read(inbox.senders, position)
+        if with_words:
+            prefetch_to_read(inbox.words, position)
+        own &= -2 << min((position | 7) - first, 63)  # on to the host's next line
+
+
+@inlined
+def _take(inbox: Inbox, steering: Steering | None, position: int, accounts: int, batch: Record, n: int) -> int:
+    """All but its words. Returns 0 for a read, which has none."""
+    sender = inbox.senders[position]
+    batch.accesses[n], batch.targets[n] = inbox.accesses[position], inbox.targets[position]
+    batch.senders[n] = sender + of_instruction(accounts, 0, 0)
+    if steering is not None:
+        batch.pcs[n], batch.sms[n] = inbox.signatures[position].pc, inbox.signatures[position].sm
+    return unpacked(sender, sender).direction ^ READ
 
 
 @inlined
 def queue_step(l2: L2, work: Work, progress: Record) -> None:
     """Queue this group's part of the next lines of a copy. The first group counts what L2 does not see."""
-    machine, cache, step = l2.machine, l2.cache, work.steps[progress.step]
+    machine, cache, step, batch = l2.machine, l2.cache, work.steps[progress.step], work.batch[0]
+    account = work.first_accounts[-1] + progress.step
     if step.action == copies.FLUSH:
         progress.is_emptied = False
     elif not progress.copied and not work.first_slice:
-        copies.count_direct(
-            machine, cache, step, work.counts[(work.first_accounts[-1] + progress.step) * work.row_steps[0]]
-        )
+        copies.count_direct(machine, cache, step, work.counts[account * work.row_steps[0]])
     start, end = copies.first_simulated(cache, step), step.address + step.bytes
-    address, queued = start + progress.copied, 0
-    while address < end and queued < QUEUE and cache.sets:
-        request = work.copied[queued]
-        copies.request_line(machine, cache, work.slicing, step, address, request)
-        request.account, request.pending, request.role, work.queue[queued] = progress.step, 0, PLAIN, queued
-        _leave_unsigned(l2.steering, request)
+    address, n = start + progress.copied, 0
+    while address < end and n < MOST_REQUESTS and cache.sets:
+        access, target, sender = copies.request_line(machine, cache, work.slicing, step, address)
+        request = new_request(cache, work.slicing, access, target, unpacked(sender, sender))
         if work.first_slice <= request.slice < work.end_slice:
-            if request.direction == WRITE:
-                discard(l2, request_in(request, cache, l2.steering, kind_of(request)))
-            queued += copies.keeps_copies(machine, cache)
+            if step.action == copies.WRITE_RANGE:
+                discard(l2, request)
+            batch.accesses[n], batch.words[n], batch.targets[n] = access, ALL_WORDS, target
+            batch.senders[n], batch.pcs[n], batch.sms[n] = sender + of_instruction(account, 0, 0), NULL, NULL
+            n += copies.keeps_copies(machine, cache)
         address += SECTOR_BYTES << cache.line_shift
-    progress.queued, progress.copied, progress.is_step = queued, address - start, True
+    progress.queued, progress.copied, progress.batch_round = n, address - start, progress.round
     if address >= end or not cache.sets:
         progress.step, progress.copied = progress.step + 1, 0
-
-
-@inlined
-def _leave_unsigned(steering: Steering | None, request: Record) -> None:
-    if steering is not None:
-        request.pc, request.sm, request.is_by_policy = NULL, NULL, False

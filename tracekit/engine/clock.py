@@ -6,6 +6,7 @@ import numpy as np
 
 from tracekit.engine.outputs import Outputs
 from tracekit.engine.setup import Setup
+from tracekit.models.caches.requests import unpacked
 from tracekit.models.machine import Record, integers, record_type
 from tracekit.models.scheduling.launches import EVERYTHING, NOTHING
 from tracekit.models.scheduling.waits import BARRIER_NUMBERS
@@ -166,10 +167,11 @@ def _hottest_atomics(machine: Record, outputs: Outputs, now: int, sectors: np.nd
     for position in range(len(sectors)):
         sectors[position] = 0
     for gpc in range(len(outputs.rounds)):
-        for request in outputs.requests[gpc, outputs.rounds[gpc, now].requests : outputs.rounds[gpc, now + 1].requests]:
-            if request.direction == ATOMIC:
-                piece = (request.access & ~SECTORS) // machine.sustained_atomic_bytes
+        for position in range(outputs.rounds[gpc, now].requests, outputs.rounds[gpc, now + 1].requests):
+            access, sender = outputs.accesses[gpc, position], outputs.senders[gpc, position]
+            if unpacked(sender, sender).direction == ATOMIC:
+                piece = (access & ~SECTORS) // machine.sustained_atomic_bytes
                 its_slice = (piece ^ (piece >> 7) ^ (piece >> 14)) % len(sectors)
-                sectors[its_slice] += count_bits(request.access & SECTORS)
+                sectors[its_slice] += count_bits(access & SECTORS)
                 most = max(most, sectors[its_slice])
     return most

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine import tape
+from tracekit.engine.addressing import address_requests, count_jumps
 from tracekit.engine.gpc_notes import note_round, note_signal, note_work, place_of
 from tracekit.engine.gpc_state import Own, Tables, Visit
 from tracekit.engine.ledger import Ledger, Source, account_for, is_one_key_a_block, key_for
@@ -17,9 +18,10 @@ from tracekit.engine.outputs import ACCOUNTS, ARRIVALS, EVENTS, NOTHING, OPENING
 from tracekit.engine.plan import Epoch
 from tracekit.engine.setup import Setup
 from tracekit.models import kinds
-from tracekit.models.caches.geometry import Geometry, loaded
-from tracekit.models.caches.merging import close_stores, pending_slot
-from tracekit.models.caches.requests import Slicing, address_request, fetches_of
+from tracekit.models.caches.geometry import Geometry
+from tracekit.models.caches.merging import close_stores
+from tracekit.models.caches.requests import fetches_of
+from tracekit.models.caches.slicing import Slicing
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, is_steered, new_steering
 from tracekit.models.scheduling import rounds
@@ -31,12 +33,11 @@ from tracekit.models.sm.paths import paths_of
 from tracekit.models.timing import departures, records
 from tracekit.models.timing.prices import prices_of
 from tracekit.support.allocate import scratch
-from tracekit.support.jit import entry_point, inlined, routine, signed, take_number, unsigned
+from tracekit.support.jit import entry_point, inlined, signed, take_number, unsigned
 from tracekit.support.jit.ahead import is_uncompiled
 from tracekit.trace.traits import NO_DIRECTION
 
 _NO_ACCOUNT = -1
-_NEAR_BITS = 12  # requests within 4 KiB are taken to find their DRAM page open
 
 
 class _States(NamedTuple):
@@ -126,14 +127,21 @@ def _run_gpcs(
             states.steering,
             n * caches[L1].copies,
         )
-        outbox = Outbox(outputs.requests[n], outputs.events[n], progress)
+        outbox = Outbox(
+            outputs.accesses[n],
+            outputs.words[n],
+            outputs.senders[n],
+            outputs.signatures[n],
+            outputs.events[n],
+            progress,
+        )
         ledger = Ledger(outputs.keys[n], outputs.counts[n], outputs.recent[n])
         own = Own(
             n,
             gpc,
             states.running[n],
             outbox,
-            outputs.slices[n],
+            outputs.targets[n],
             outputs.rounds[n],
             outputs.turns[n],
             outputs.openings[n],
@@ -161,6 +169,13 @@ def _run_rounds(tables: Tables, epoch: Epoch, own: Own) -> int:
             lacks = _visit_block(tables, epoch, own, l1, epoch.blocks[unsigned(own.running[unsigned(progress.block)])])
             if lacks != NOTHING:
                 return lacks
+        first, end = own.rounds[progress.round - epoch.first_round].requests, progress.requests
+        accesses, senders, targets = (
+            own.outbox.accesses[first:end],
+            own.outbox.senders[first:end],
+            own.targets[first:end],
+        )
+        address_requests(own.gpc.l2, tables.slicing, accesses, senders, targets)
         note_round(own, progress.round - epoch.first_round)
         rounds.end_round(progress)
     return NOTHING
@@ -192,7 +207,8 @@ def _visit_block(tables: Tables, epoch: Epoch, own: Own, l1: Geometry, block: Re
             close_stores(progress)
     rounds.leave_block(block, epoch.warps, own.running, progress)
     progress.account = _NO_ACCOUNT
-    _address_requests(own.gpc.l2, tables.slicing, own.outbox.requests, own.slices, progress)
+    progress.jumps += count_jumps(own.outbox.accesses[progress.visited : progress.requests])
+    progress.visited = progress.requests
     return NOTHING
 
 
@@ -251,23 +267,9 @@ def _what_is_lacking(own: Own, header: int, path: Record, length: int) -> int:
         return TURNS
     if path.direction == NO_DIRECTION:
         return ARRIVALS if progress.arrivals == len(own.arrivals) else NOTHING
-    if progress.requests + MOST_REQUESTS * length > len(own.outbox.requests):
+    if progress.requests + MOST_REQUESTS * length > len(own.outbox.accesses):
         return REQUESTS
     return EVENTS if progress.events + length > len(own.outbox.events) else NOTHING
-
-
-@routine
-def _address_requests(l2: Record, slicing: Slicing, requests: np.ndarray, slices: np.ndarray, progress: Record) -> None:
-    """This is L2's work, but done here it runs on more threads."""
-    cache, page, jumps = loaded(l2), -1, 0
-    first, progress.addressed = progress.addressed, progress.requests
-    for position in range(unsigned(first), unsigned(progress.requests)):
-        request = requests[position]
-        access, pending = request.access, pending_slot(request)
-        address_request(cache, slicing, request)
-        slices[position], request.pending = request.slice, pending
-        jumps, page = jumps + ((access >> _NEAR_BITS) != page), access >> _NEAR_BITS
-    progress.jumps += jumps
 
 
 # Accounting.

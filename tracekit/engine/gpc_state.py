@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.engine.ledger import Ledger
 from tracekit.models.caches.geometry import Geometry
-from tracekit.models.caches.requests import Slicing
+from tracekit.models.caches.slicing import Slicing
 from tracekit.models.machine import Record
 from tracekit.models.sm.hardware import Gpc, Outbox
 from tracekit.models.timing.prices import Prices
@@ -35,7 +35,7 @@ class Own(NamedTuple):
     gpc: Gpc
     running: np.ndarray
     outbox: Outbox
-    slices: np.ndarray
+    targets: np.ndarray
     rounds: np.ndarray
     turns: np.ndarray
     openings: np.ndarray

@@ -7,16 +7,15 @@ for them is half of the GPC stage's time.
 import numpy as np
 
 from tracekit.engine import tape
+from tracekit.engine.chip_queue import Work
 from tracekit.engine.gpc_state import Tables, Visit
 from tracekit.engine.plan import Epoch
 from tracekit.models.caches.geometry import Geometry
-from tracekit.models.caches.l2_sets import L2, Place, home_of, place_in
+from tracekit.models.caches.l2_sets import L2
 from tracekit.models.caches.long_sets import LongSets, prefetch_slot
-from tracekit.models.caches.merging import busy_position, pending_position
-from tracekit.models.caches.requests import kind_of, request_in
+from tracekit.models.caches.requests import unpacked
 from tracekit.models.caches.sets import start_of
 from tracekit.models.hashing import direct_set
-from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, prefetch_beside
 from tracekit.models.sectors import line_within
 from tracekit.models.sm.hardware import L1, Gpc
@@ -69,33 +68,31 @@ def _prefetch_steering(steering: Steering | None, unit: int, position: int) -> N
 
 
 @inlined
-def _prefetch_set(cache: Geometry, values: np.ndarray, place: Place) -> None:
-    start = start_of(cache, place.partition, place.set)
+def _prefetch_set(cache: Geometry, values: np.ndarray, number: int) -> None:
+    start = start_of(cache, 0, number)
     prefetch(values, start)
     prefetch(values, start + WIDE // 2)
 
 
 @inlined
-def _prefetch_in(l2: L2, long: LongSets | None, steering: Steering | None, line: int, place: Place) -> None:
+def _prefetch_in(l2: L2, long: LongSets | None, steering: Steering | None, line: int, number: int) -> None:
     if long is not None:
-        prefetch_slot(long, min(place.partition, l2.cache.copies - 1), place.set, line)
+        prefetch_slot(long, number // l2.cache.sets, number % l2.cache.sets, line)
         return
-    _prefetch_set(l2.cache, l2.tags, place)
+    _prefetch_set(l2.cache, l2.tags, number)
     if steering is not None and steering.hooks:
-        prefetch(steering.notes, start_of(l2.cache, place.partition, place.set))  # laid out like the tags
-        _prefetch_set(l2.cache, steering.states, place)
+        prefetch(steering.notes, start_of(l2.cache, 0, number))  # laid out like the tags
+        _prefetch_set(l2.cache, steering.states, number)
 
 
 @inlined
-def prefetch_l2_sets(l2: L2, pending: np.ndarray, busy_lines: np.ndarray, record: Record) -> None:
-    """Ask for all that a request may look at."""
-    request = request_in(record, l2.cache, l2.steering, kind_of(record))
-    _prefetch_in(l2, l2.long, l2.steering, request.line, home_of(request))
-    prefetch(busy_lines, busy_position(request))
-    if request.direction == READ:
-        _prefetch_in(l2, l2.long, l2.steering, request.line, place_in(request, request.near))
-        prefetch(pending, pending_position(request))
-    else:
-        _prefetch_in(l2, l2.long, l2.steering, request.line, Place(request.home ^ 1, request.copy_set))
-        if l2.has_partial[unsigned(request.slice)]:
-            _prefetch_set(l2.cache, l2.written, home_of(request))
+def prefetch_l2_sets(l2: L2, work: Work, n: int) -> None:
+    """Ask for all that a request of the batch may look at."""
+    batch = work.batch[0]
+    _prefetch_in(l2, l2.long, l2.steering, batch.lines[n], signed(batch.home_sets[n]))
+    _prefetch_in(l2, l2.long, l2.steering, batch.lines[n], signed(batch.other_sets[n]))
+    prefetch(work.busy_lines, batch.busy[n])
+    if unpacked(0, batch.senders[n]).direction == READ:
+        prefetch(work.pending, batch.pending[n])
+    elif l2.has_partial[unsigned(batch.slices[n])]:
+        _prefetch_set(l2.cache, l2.written, signed(batch.home_sets[n]))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine.ledger import KEYS, RECENT
+from tracekit.models.caches.requests import SIGNATURE
 from tracekit.models.counters import GPC_COUNTERS
 from tracekit.models.machine import integers
 from tracekit.models.scheduling.rounds import VISIT_FIELDS
@@ -18,7 +19,7 @@ from tracekit.support.allocate import grown, scratch
 NOTHING, REQUESTS, EVENTS, ACCOUNTS, TURNS, OPENINGS, ARRIVALS = range(7)
 _ARRAYS_FOR = {
     NOTHING: (),
-    REQUESTS: ("requests", "slices"),
+    REQUESTS: ("accesses", "words", "senders", "targets", "signatures"),
     EVENTS: ("events",),
     ACCOUNTS: ("keys", "counts"),
     TURNS: ("turns",),
@@ -30,7 +31,7 @@ _FIELDS = (
     *VISIT_FIELDS,
     "accounts",
     "account",  # of the instruction before, in this block's visit; -1 at its start
-    "addressed",  # requests that have their slice and sets
+    "visited",  # requests of the visits that are over
     *("turn_count", "timed", "openings", "arrivals", "jumps"),
     "lacks",
 )
@@ -41,8 +42,11 @@ PROGRESS = integers(*_FIELDS, *(f"padding_{n}" for n in range(-len(_FIELDS) % 8)
 class Outputs(NamedTuple):
     """Each array has the GPC as its first axis."""
 
-    requests: np.ndarray
-    slices: np.ndarray  # of the requests, apart, so that a thread finds its own without reading the others'
+    accesses: np.ndarray  # these five are of the requests for L2
+    words: np.ndarray
+    senders: np.ndarray
+    targets: np.ndarray
+    signatures: np.ndarray  # empty without a policy
     rounds: np.ndarray  # [1 + round in the epoch]; the first is all 0
     turns: np.ndarray
     openings: np.ndarray
@@ -70,10 +74,13 @@ class Outputs(NamedTuple):
         return self._replace(**{name: grown(getattr(self, name), axis=1) for name in names})
 
 
-def new_outputs(gpcs: int, rounds: int, requests: int, request_type: np.dtype) -> Outputs:
+def new_outputs(gpcs: int, rounds: int, requests: int, is_signed: bool) -> Outputs:
     outputs = Outputs(
-        requests=scratch((gpcs, requests), request_type, dense=True),
-        slices=scratch((gpcs, requests), np.int16),
+        accesses=scratch((gpcs, requests), dense=True),
+        words=scratch((gpcs, requests), dense=True),
+        senders=scratch((gpcs, requests), dense=True),
+        targets=scratch((gpcs, requests), np.int32, dense=True),
+        signatures=scratch((gpcs, requests * is_signed), SIGNATURE, dense=True),
         rounds=scratch((gpcs, 1 + rounds), GPC_ROUND),
         turns=scratch((gpcs, requests // 4), TURN),
         openings=scratch((gpcs, requests // 8), OPENING),

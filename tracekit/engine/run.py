@@ -43,7 +43,7 @@ class Limits(NamedTuple):
 
 LIMITS = Limits()
 _MOST_EPOCH_CELLS = 3 << 20  # with more, 16 threads take over 1 GiB
-_LEAST_TURNS = 1 << 11  # that are worth another thread in the GPC stage
+_LEAST_CELLS = 1 << 13  # that are worth another thread in the GPC stage
 
 
 class _Options(NamedTuple):
@@ -235,14 +235,14 @@ class _Pipeline:
         return epoch
 
     def _start_gpcs(self, epoch: Epoch, outputs: Outputs) -> list[Task]:
-        most_turns = len(epoch.warps) * (epoch.end_round - epoch.first_round)
-        count = min(self._pool.threads, self._gpcs.count, 1 + most_turns // _LEAST_TURNS)
+        most_cells = int(epoch.warps["end"][-1] - epoch.warps["cursor"][0]) if len(epoch.warps) else 0
+        count = min(self._pool.threads, self._gpcs.count, 1 + most_cells // _LEAST_CELLS)
         return [self._pool.submit(GPCS, self._gpcs.run, epoch, outputs, after=self._copying) for _ in range(count)]
 
     def _new_outputs(self) -> Outputs:
         count, limits = self._gpcs.count, self._limits
         requests = max(2 * limits.epoch_cells // count, 64)
-        return new_outputs(count, limits.epoch_rounds, requests, self._setup.request_type)
+        return new_outputs(count, limits.epoch_rounds, requests, self._setup.has_policy)
 
     def _end_epoch(self) -> None:
         self._hand_on(self._finish_gpcs())

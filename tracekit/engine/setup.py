@@ -13,7 +13,6 @@ from tracekit.gpu.spec import Gpu
 from tracekit.models.access.tensor import boxes_of
 from tracekit.models.access.texture import SURFACE, surface
 from tracekit.models.caches.geometry import pooled_shape
-from tracekit.models.caches.requests import REQUEST, SIGNED_REQUEST
 from tracekit.models.machine import machine_of
 from tracekit.models.scheduling.launches import LAUNCHED, Launched, waits_of
 from tracekit.models.scheduling.topology import Topology, topology_of
@@ -45,10 +44,6 @@ class Setup:
     def has_policy(self) -> bool:
         """Any policy gets both stages the code for one, so that there is only one such form of each to compile."""
         return bool(self.gpu.l1.policy or self.gpu.l2.policy)
-
-    @property
-    def request_type(self) -> np.dtype:
-        return SIGNED_REQUEST if self.has_policy else REQUEST
 
     def tapes_pcs(self, level: int) -> int:
         """1 if the tape needs each instruction's pc, else 0."""

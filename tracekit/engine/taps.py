@@ -15,6 +15,7 @@ from tracekit.engine.setup import Setup, set_up
 from tracekit.engine.workers import thread_count
 from tracekit.gpu.spec import Gpu
 from tracekit.models.caches.l1 import WRITE_BACK, WRITE_THROUGH
+from tracekit.models.caches.requests import unpacked
 from tracekit.models.scheduling.rounds import INTERLEAVE
 from tracekit.models.sectors import SECTOR_BYTES, SECTORS, SPAN_BYTES
 from tracekit.models.sm.hardware import L1
@@ -52,8 +53,8 @@ class Tap:
         self._keys = report.tallies[0].keys
         self._first_accounts = epoch.first_accounts[:-1]
 
-    def requests(self) -> tuple[np.ndarray, Origin]:
-        """The REQUEST records that leave the GPCs, interleaved as L2 gets them."""
+    def requests(self) -> tuple[dict[str, np.ndarray], Origin]:
+        """Those that leave the GPCs, interleaved as L2 gets them: their `access`, `direction`, `route` and `fetch`."""
         outputs, rounds, turns = self._outputs, [], []
         for ends in outputs.rounds["requests"][:, 1 : 1 + self._rounds]:
             sizes = np.diff(ends, prepend=0)
@@ -61,8 +62,16 @@ class Tap:
             turns.append((np.arange(len(rounds[-1])) - np.repeat(ends - sizes, sizes)) // INTERLEAVE)
         when = np.concatenate(rounds)
         order = np.argsort((when << 32) | np.concatenate(turns), kind="stable")
-        found = self._joined(outputs.requests, outputs.progress["requests"]).take(order)
-        return found, self._origin(found["account"], when[order] + self._first_round)
+        accesses, senders = (
+            np.concatenate([own[:count] for own, count in zip(of_gpcs, outputs.progress["requests"], strict=True)])[
+                order
+            ]
+            for of_gpcs in (outputs.accesses, outputs.senders)
+        )
+        sender = unpacked(senders, senders)
+        found = {name: getattr(sender, name).astype(np.int8) for name in ("direction", "route", "fetch")}
+        accounts = sender.account + self._first_accounts[sender.gpc]
+        return found | {"access": accesses}, self._origin(accounts, when[order] + self._first_round)
 
     def translations(self) -> tuple[np.ndarray, Origin]:
         """The EVENT records of the lookups that miss every TLB within their GPC."""

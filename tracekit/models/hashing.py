@@ -5,7 +5,7 @@ import numpy as np
 from tracekit.models.caches.geometry import Geometry
 from tracekit.models.machine import Record, choice
 from tracekit.support.hashes import MIXER
-from tracekit.support.jit import high_product, inlined, low_product, shift_right, unsigned
+from tracekit.support.jit import inlined, low_product, shift_right, unsigned
 
 MODULO, XOR, RANDOM, PARITY = (choice("l2.set_hash", option) for option in ("modulo", "xor", "random", "parity"))
 # The index bits that each address bit above the index flips. The first three are those of the H100's L1. The others
@@ -32,19 +32,12 @@ def below(scrambled: int, limit: int) -> int:
     return (shift_right(scrambled, 32) * limit) >> 32
 
 
-def below_each(values: np.ndarray, limit: int) -> np.ndarray:
-    """`below(scramble(value), limit)` for a whole array."""
-    mixed = values.astype(np.uint64) * np.uint64(MIXER)
-    return (((mixed ^ (mixed >> 32)) * np.uint64(MIXER) >> 32) * limit >> 32).astype(np.int64)
-
-
 @inlined
-def divide(value: int, divisor: int, reciprocal: int) -> tuple[int, int]:
-    """divmod for a value below 2^62, without the host's slow division."""
-    quotient = high_product(value << 1, reciprocal)
-    remainder = value - quotient * divisor
-    is_short = remainder >= divisor
-    return quotient + is_short, remainder - divisor * is_short
+def _modulo_sets(cache: Geometry, value: int) -> int:
+    """Without the host's slow division, and in steps that vectors have too. The quotient is off by 1 at most."""
+    value = (value >> 32) * cache.wrap + (value & 0xFFFFFFFF)
+    remainder = value - int(value * (1 / cache.sets)) * cache.sets
+    return remainder + cache.sets if remainder < 0 else remainder - cache.sets if remainder >= cache.sets else remainder
 
 
 @inlined
@@ -76,4 +69,4 @@ def set_of(cache: Geometry, line: int) -> int:
     if cache.set_hash == RANDOM:
         return below(scramble(line), cache.sets)
     line ^= flips_of(cache, line >> cache.index_bits)
-    return line & (cache.sets - 1) if is_direct(cache) else divide(line, cache.sets, cache.per_sets)[1]
+    return line & (cache.sets - 1) if is_direct(cache) else _modulo_sets(cache, line)

@@ -9,9 +9,10 @@ import numpy as np
 
 from tracekit.models import counters as c
 from tracekit.models.caches.geometry import Geometry
-from tracekit.models.caches.requests import DEVICE, Slicing, address_request
+from tracekit.models.caches.requests import COPY, DEVICE, from_sm, of_instruction, of_kind
+from tracekit.models.caches.slicing import Slicing, home_in, target_of
 from tracekit.models.machine import Record, integers
-from tracekit.models.sectors import ALL_WORDS, SECTOR_BYTES, SPAN_BYTES
+from tracekit.models.sectors import SECTOR_BYTES, SPAN_BYTES
 from tracekit.models.translation.tlb import physical
 from tracekit.support.jit import inlined
 from tracekit.trace.traits import READ, WRITE
@@ -56,14 +57,15 @@ def count_direct(machine: Record, l2: Geometry, step: Record, counts: np.ndarray
 
 
 @inlined
-def request_line(machine: Record, l2: Geometry, slicing: Slicing, step: Record, address: int, request: Record) -> None:
-    """Fill in a copy's request for the line at `address`. It goes straight to the line's home."""
+def request_line(machine: Record, l2: Geometry, slicing: Slicing, step: Record, address: int) -> tuple[int, int, int]:
+    """The access, target and sender of a copy's request for the line at `address`. It goes straight to its home."""
     first_byte = max(address, step.address)
     last_byte = min(address + (SECTOR_BYTES << l2.line_shift), step.address + step.bytes) - 1
     sectors = (2 << ((last_byte >> 5) & 7)) - (1 << ((first_byte >> 5) & 7))
-    request.access, request.words = physical(machine, address & -SPAN_BYTES, step.page_shift) | sectors, ALL_WORDS
-    request.direction = WRITE if step.action == WRITE_RANGE else READ
-    request.route, request.fetch = DEVICE, min(max(l2.fill, machine.l2_fetch // SECTOR_BYTES), 1 << l2.line_shift)
-    request.near = request.gpc = request.pending = 0
-    address_request(l2, slicing, request)
-    request.near = request.home
+    access = physical(machine, address & -SPAN_BYTES, step.page_shift) | sectors
+    fetch = min(max(l2.fill, machine.l2_fetch // SECTOR_BYTES), 1 << l2.line_shift)
+    target, kind = (
+        target_of(l2, slicing, access, 0),
+        of_kind(WRITE if step.action == WRITE_RANGE else READ, DEVICE, COPY),
+    )
+    return access, target, kind | from_sm(0, home_in(target)) | of_instruction(0, 0, fetch)

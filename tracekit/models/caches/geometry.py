@@ -25,7 +25,7 @@ class Geometry(NamedTuple):
     pool: int = 0  # lines of data in one copy; 0 if every tag has its own
     set_hash: int = 0
     index_bits: int = 0
-    per_sets: int = 0  # for `divide`
+    wrap: int = 0  # 2^32 modulo the sets
     seed: int = 0
     copies: int = 1
     scope: int = 0
@@ -33,11 +33,6 @@ class Geometry(NamedTuple):
 
 
 GEOMETRY = integers(*Geometry._fields)
-
-
-def reciprocal(divisor: int) -> int:
-    """What `divide` needs to divide by this with a multiplication."""
-    return ((1 << 63) - 1) // max(divisor, 1)
 
 
 def sets_and_ways(lines: int, ways: int, slices: int = 1) -> tuple[int, int]:
@@ -55,7 +50,7 @@ def pooled_shape(lines: int, ways: int, tags: int) -> tuple[int, int, int]:
 
 def geometry(sets: int, ways: int, **fields: int) -> Geometry:
     stride = NARROW if ways <= NARROW else -(-ways // WIDE) * WIDE
-    return Geometry(sets, ways, stride, index_bits=(sets - 1).bit_length(), per_sets=reciprocal(sets), **fields)
+    return Geometry(sets, ways, stride, index_bits=(sets - 1).bit_length(), wrap=(1 << 32) % max(sets, 1), **fields)
 
 
 def cache_geometry(cache: Cache, sets: int, ways: int, seed: int, **fields: int) -> Geometry:
@@ -87,9 +82,9 @@ def lay_out(*caches: Geometry) -> tuple[np.ndarray, int]:
 
 @inlined
 def _with(
-    cache: Record, shape: tuple[int, int, int], lines: tuple[int, int], policy: tuple[int, int], at: int
+    cache: Record, shape: tuple[int, int, int], lines: tuple[int, int], policy: tuple[int, int, int], at: int
 ) -> Geometry:
-    (sets, ways, stride), (line_shift, fill), (replacement, pool) = shape, lines, policy
+    (sets, ways, stride), (line_shift, fill), (replacement, pool, set_hash) = shape, lines, policy
     return Geometry(
         sets=sets,
         ways=ways,
@@ -98,9 +93,9 @@ def _with(
         fill=fill,
         replacement=replacement,
         pool=pool,
-        set_hash=cache.set_hash,
+        set_hash=set_hash,
         index_bits=cache.index_bits,
-        per_sets=cache.per_sets,
+        wrap=cache.wrap,
         seed=cache.seed,
         copies=cache.copies,
         scope=cache.scope,
@@ -111,8 +106,14 @@ def _with(
 @inlined
 def loaded(cache: Record) -> Geometry:
     """By value, so that it can stay in registers."""
+    return hashed_as(cache, cache.line_shift, cache.set_hash)
+
+
+@inlined
+def hashed_as(cache: Record, line_shift: int, set_hash: int) -> Geometry:
+    """For a caller that knows these two, and gets shorter code by giving them as constants."""
     shape = cache.sets, cache.ways, cache.stride
-    return _with(cache, shape, (cache.line_shift, cache.fill), (cache.replacement, cache.pool), cache.at)
+    return _with(cache, shape, (line_shift, cache.fill), (cache.replacement, cache.pool, set_hash), cache.at)
 
 
 @inlined
@@ -125,4 +126,4 @@ def is_usual(cache: Record, ways: int) -> bool:
 @inlined
 def usual(cache: Record, sets: int, ways: int, pool: int) -> Geometry:
     """The same as `loaded` for a cache that `is_usual`, but with constants, for which LLVM makes far shorter code."""
-    return _with(cache, (sets, ways, ways), (USUAL_LINE_SHIFT, 1), (LRU, pool), 0)
+    return _with(cache, (sets, ways, ways), (USUAL_LINE_SHIFT, 1), (LRU, pool, cache.set_hash), 0)

@@ -13,18 +13,24 @@ from tracekit.models.caches.cache import ABSENT
 from tracekit.models.caches.entries import DIRTY, DIRTY_SHIFT, dirty_in
 from tracekit.models.caches.l2_sets import (
     L2,
-    Place,
-    home_of,
     is_bypassed,
     line_in,
-    place_in,
     position_of,
     set_entry,
     survey,
     write_back,
 )
 from tracekit.models.caches.memory import Backing, cross_link, transfer
-from tracekit.models.caches.requests import DEVICE_UNCACHED, HOST, PREFETCH, Request, is_cached, is_on_host
+from tracekit.models.caches.requests import (
+    DEVICE_UNCACHED,
+    HOST,
+    PREFETCH,
+    Place,
+    Request,
+    is_cached,
+    is_on_host,
+    place_at,
+)
 from tracekit.models.machine import Record, choice
 from tracekit.models.sectors import SECTORS, lacking, whole_sectors, words_in
 from tracekit.support.jit import count_bits, inlined, routine, unsigned
@@ -50,27 +56,27 @@ class Outcome(NamedTuple):
 
 
 @inlined
-def first_partition(request: Request) -> int:
-    return request.home if request.direction == ATOMIC else request.near
+def first_place(request: Request) -> Place:
+    return request.home if request.sender.direction == ATOMIC else request.near
 
 
 @inlined
 def serve(l2: L2, request: Request, counts: Counts) -> Outcome:
     """A prefetch is not among L2's reads, though what it fetches is among DRAM's."""
-    direction, sectors = request.direction, count_bits(request.access & SECTORS)
-    counted = 0 if request.route == DEVICE_UNCACHED or request.role == PREFETCH else sectors
+    direction, sectors = request.sender.direction, count_bits(request.access & SECTORS)
+    counted = 0 if request.sender.route == DEVICE_UNCACHED or request.sender.role == PREFETCH else sectors
     counts.first[
         unsigned(c.L2_READS if direction == READ else c.L2_WRITES if direction == WRITE else c.L2_ATOMICS)
     ] += counted
     hits, crossed, goes_on = 0, 0, True
-    if not is_cached(request.route):
+    if not is_cached(request.sender.route):
         _pass_through(l2.machine, l2.backing, request, counts.home)
     elif direction == READ:
         hits, crossed, goes_on = _read(l2, request, counts)
         hits = count_bits(hits) if counted else 0
         counts.first[c.L2_READ_HITS] += hits
     else:
-        crossed = sectors if request.near != request.home else 0
+        crossed = sectors if request.is_far else 0
         _change(l2, request, counts)
     counts.home[c.L2_FABRIC] += crossed
     return Outcome(counted, hits, crossed, goes_on)
@@ -82,16 +88,16 @@ def _read(l2: L2, request: Request, counts: Counts) -> tuple[int, int, bool]:
 
     Only the near partition decides what is a hit. Both it and the home partition keep what was fetched.
     """
-    wanted, is_far, hits = request.access & SECTORS, request.near != request.home, 0
+    wanted, is_far, hits = request.access & SECTORS, request.is_far, 0
     if is_far:
-        position, entry, _ = line_in(l2, request, place_in(request, request.near), counts.first)
+        position, entry, _ = line_in(l2, request, request.near, counts.first)
         hits = wanted & entry
         if hits == wanted:
             return hits, 0, False
-        wanted = lacking(wanted, entry, request.fetch)
+        wanted = lacking(wanted, entry, request.sender.fetch)
         set_entry(l2, position, entry | wanted)
-    position, entry, _ = line_in(l2, request, home_of(request), counts.home)
-    missing = lacking(wanted, entry, request.fetch)
+    position, entry, _ = line_in(l2, request, request.home, counts.home)
+    missing = lacking(wanted, entry, request.sender.fetch)
     if missing:
         set_entry(l2, position, entry | missing)
         _to_memory(l2.machine, l2.backing, request, missing, READ, counts.home)
@@ -104,17 +110,17 @@ def _change(l2: L2, request: Request, counts: Counts) -> None:
 
     It is the near partition that widens a miss, so an atomic from afar fetches only what it needs.
     """
-    wanted, is_far, is_write = request.access & SECTORS, request.near != request.home, request.direction == WRITE
+    wanted, is_far, is_write = request.access & SECTORS, request.is_far, request.sender.direction == WRITE
     was_near = False
     if is_far and is_write:
-        position, entry, was_near = line_in(l2, request, place_in(request, request.near), counts.first)
+        position, entry, was_near = line_in(l2, request, request.near, counts.first)
         set_entry(l2, position, entry | (wanted & whole_sectors(request.words)))
     else:
         _invalidate_copies(l2, request)
-    position, entry, was_home = line_in(l2, request, home_of(request), counts.home)
+    position, entry, was_home = line_in(l2, request, request.home, counts.home)
     if is_write:
         counts.first[c.L2_WRITE_HITS] += count_bits(wanted) if (was_near if is_far else was_home) else 0
-    missing = 0 if is_write else lacking(wanted, entry, l2.cache.fill if is_far else request.fetch)
+    missing = 0 if is_write else lacking(wanted, entry, l2.cache.fill if is_far else request.sender.fetch)
     if missing:
         _to_memory(l2.machine, l2.backing, request, missing, READ, counts.home)
     _store(l2, request, position, entry | missing, counts.home)
@@ -124,7 +130,7 @@ def _change(l2: L2, request: Request, counts: Counts) -> None:
 def _store(l2: L2, request: Request, position: int, entry: int, counts: np.ndarray) -> None:
     """Put the data of a write or an atomic in its line at home. Host memory is always written through."""
     wanted = request.access & SECTORS
-    if request.route == HOST or l2.machine.l2_write_policy == WRITE_THROUGH or is_bypassed(l2, position):
+    if request.sender.route == HOST or l2.machine.l2_write_policy == WRITE_THROUGH or is_bypassed(l2, position):
         set_entry(l2, position, entry | (wanted & whole_sectors(request.words)))
         _to_memory(l2.machine, l2.backing, request, wanted, WRITE, counts)
         return
@@ -158,9 +164,9 @@ def _is_allowed(lines: int, percent: int, ways: int) -> bool:
 def _limit_dirty(l2: L2, request: Request, counts: np.ndarray) -> None:
     """If the set has too many partly written or dirty lines, write the oldest of them back. It stays, clean."""
     machine, ways = l2.machine, l2.cache.ways
-    count, position = survey(l2, home_of(request), True) if l2.has_partial[unsigned(request.slice)] else (0, 0)
+    count, position = survey(l2, request.home, True) if l2.has_partial[unsigned(request.slice)] else (0, 0)
     if _is_allowed(count, machine.l2_partial_percent, ways):
-        count, position = survey(l2, home_of(request), False)
+        count, position = survey(l2, request.home, False)
         if _is_allowed(count, machine.l2_dirty_percent, ways):
             return
     entry = l2.tags[unsigned(position)]
@@ -173,7 +179,7 @@ def _limit_dirty(l2: L2, request: Request, counts: np.ndarray) -> None:
 def _to_memory(
     machine: Record, backing: Backing, request: Request, sectors: int, direction: int, counts: np.ndarray
 ) -> None:
-    if is_on_host(request.route):
+    if is_on_host(request.sender.route):
         cross_link(machine, sectors, direction, counts)
     else:
         transfer(backing, request.slice, (request.access & ~SECTORS) | sectors, direction, counts)
@@ -183,7 +189,7 @@ def _to_memory(
 def _pass_through(machine: Record, backing: Backing, request: Request, counts: np.ndarray) -> None:
     """An atomic that no cache serves is a read and a write."""
     for direction in (READ, WRITE):
-        if request.direction in (direction, ATOMIC):
+        if request.sender.direction in (direction, ATOMIC):
             _to_memory(machine, backing, request, request.access & SECTORS, direction, counts)
 
 
@@ -199,9 +205,9 @@ def _invalidate_copies(l2: L2, request: Request) -> None:
     """The other partitions' copies of the written sectors are stale."""
     if l2.machine.l2_partition_rule == HOME:
         for other in range(1, l2.cache.copies):
-            partition = request.home + other
+            partition = request.home.partition + other
             partition -= l2.cache.copies * (partition >= l2.cache.copies)
-            _forget(l2, Place(partition, request.copy_set), request.line, request.access & SECTORS)
+            _forget(l2, place_at(l2.cache, partition, request.copy_set), request.line, request.access & SECTORS)
 
 
 @inlined
@@ -210,5 +216,5 @@ def discard(l2: L2, request: Request) -> None:
     sectors = request.access & SECTORS
     for partition in range(l2.cache.copies):
         # It is in one set where it is at home, and in the other where it is a copy.
-        for index in (request.home_set, request.copy_set):
-            _forget(l2, Place(partition, index), request.line, sectors | (sectors << DIRTY_SHIFT))
+        for index in (request.home.set, request.copy_set):
+            _forget(l2, place_at(l2.cache, partition, index), request.line, sectors | (sectors << DIRTY_SHIFT))

@@ -15,8 +15,9 @@ from tracekit.models.caches.entries import DIRTY, TAG, dirty_in, entry_for, span
 from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.long_sets import LongSets
 from tracekit.models.caches.memory import Backing, transfer
-from tracekit.models.caches.requests import Request, Slicing
+from tracekit.models.caches.requests import Place, Request, place_at
 from tracekit.models.caches.sets import start_of, to_front
+from tracekit.models.caches.slicing import Slicing
 from tracekit.models.machine import Record
 from tracekit.models.policies.contract import NORMAL, Lookup
 from tracekit.models.policies.replacement import ignores_hits_on_newest
@@ -40,20 +41,10 @@ class L2(NamedTuple):
     long: LongSets | None
 
 
-class Place(NamedTuple):
-    partition: int
-    set: int
-
-
 @inlined
-def home_of(request: Request) -> Place:
-    return Place(request.home, request.home_set)
-
-
-@inlined
-def place_in(request: Request, partition: int) -> Place:
+def place_in(cache: Geometry, request: Request, partition: int) -> Place:
     """Where the request's line, or a copy of it, lies in a partition."""
-    return Place(partition, request.home_set if partition == request.home else request.copy_set)
+    return place_at(cache, partition, request.home.set if partition == request.home.partition else request.copy_set)
 
 
 @inlined
@@ -79,7 +70,7 @@ def _look_up(
     cache, tags, line = l2.cache, l2.tags, request.line
     if long is not None:
         return long_sets.look_up(long, cache, (tags, l2.written), place.partition, place.set, line)
-    start = start_of(cache, place.partition, place.set)
+    start = start_of(cache, 0, place.number)
     entry = tags[unsigned(start)]
     if not is_steered(steering) and ignores_hits_on_newest(cache) and (entry & TAG) == entry_for(line):
         return start, entry, 0, True  # the commonest hit
@@ -87,7 +78,7 @@ def _look_up(
     if steering is not None and steering.hooks:
         found = _look_up_steered(l2, steering, request, place, counts)
     else:
-        found = look_up(cache, tags, place.partition, place.set, Lookup(line, NORMAL))
+        found = look_up(cache, tags, 0, place.number, Lookup(line, NORMAL))
     if has_partial:
         to_front(cache, l2.written, start, found.way, l2.written[unsigned(start + found.way)], False)
     return found.position, found.entry, found.evicted, found.is_hit
@@ -96,7 +87,7 @@ def _look_up(
 @inlined
 def asker_in(l2: L2, steering: Steering, request: Request, partition: int, counts: np.ndarray) -> Asker:
     unit, first_set = slice_number(l2.slicing, request, partition), request.slice * l2.slicing.slice_sets
-    is_write, is_prefetch = request.direction != READ, request.is_by_policy != 0
+    is_write, is_prefetch = request.sender.direction != READ, request.sender.is_by_policy != 0
     return Asker(steering, unit, first_set, request.pc, request.sm, is_write, is_prefetch, counts, c.L2_POLICY)
 
 
@@ -114,7 +105,7 @@ def _look_up_steered(l2: L2, steering: Steering, request: Request, place: Place,
 def _forget_prefetch(steering: Steering, cache: Geometry, slicing: Slicing, tags: np.ndarray, request: Request) -> None:
     """A prefetch is useful once, however many partitions it has filled."""
     for partition in range(cache.copies):
-        position = find(cache, tags, partition, place_in(request, partition).set, request.line)
+        position = find(cache, tags, partition, place_in(cache, request, partition).set, request.line)
         if position != ABSENT:
             first = start_of(cache, partition, request.slice * slicing.slice_sets)
             forget_prefetch(steering, slice_number(slicing, request, partition), position - first)
@@ -141,7 +132,7 @@ def position_of(l2: L2, place: Place, line: int) -> int:
 def _position_of(cache: Geometry, tags: np.ndarray, long: LongSets | None, place: Place, line: int) -> int:
     if long is not None:
         return long_sets.find(long, cache, tags, place.partition, place.set, line)
-    return find(cache, tags, place.partition, place.set, line)
+    return find(cache, tags, 0, place.number, line)
 
 
 @inlined
@@ -154,7 +145,7 @@ def survey(l2: L2, place: Place, partial: bool) -> tuple[int, int]:
 def _survey(cache: Geometry, tags: np.ndarray, long: LongSets | None, place: Place, partial: bool) -> tuple[int, int]:
     if long is not None:
         return long_sets.survey(long, cache, tags, place.partition, place.set, partial)
-    return _survey_list(cache, tags, start_of(cache, place.partition, place.set), partial)
+    return _survey_list(cache, tags, start_of(cache, 0, place.number), partial)
 
 
 @inlined

@@ -33,46 +33,33 @@ STORE_FIELDS = (
 
 
 @inlined
-def _identity(access: int, gpc: int) -> int:
-    return scramble(access ^ (gpc << 54))
+def pending_entry(request: Request, now: int) -> tuple[int, int]:
+    """The position and the key of the PENDING_READ in which a read looks for an earlier one."""
+    identity = scramble(request.access ^ (request.sender.gpc << 54))
+    return request.slice * PENDING_PER_SLICE + below(identity, PENDING_PER_SLICE), scramble(identity + now) >> 32
 
 
 @inlined
-def _line_hash(request: Request) -> int:
-    return scramble(line_within(request.access, USUAL_LINE_SHIFT))
+def busy_entry(request: Request, now: int) -> tuple[int, int]:
+    """The same for its BUSY_LINE."""
+    line_hash = scramble(line_within(request.access, USUAL_LINE_SHIFT))
+    return request.slice * BUSY_PER_SLICE + below(line_hash, BUSY_PER_SLICE), ((line_hash >> 8) + now) & 0x7FFFFFFF
 
 
 @inlined
-def pending_slot(request: Record) -> int:
-    """Where a read looks for an earlier one, among its slice's PENDING_READ records."""
-    return below(_identity(request.access, request.gpc), PENDING_PER_SLICE)
-
-
-@inlined
-def pending_position(request: Request) -> int:
-    return request.slice * PENDING_PER_SLICE + request.pending
-
-
-@inlined
-def busy_position(request: Request) -> int:
-    return request.slice * BUSY_PER_SLICE + below(_line_hash(request), BUSY_PER_SLICE)
-
-
-@inlined
-def note_line(machine: Record, lines: np.ndarray, request: Request, now: int, found_in: int) -> tuple[int, int]:
+def note_line(machine: Record, line: Record, key: int, request: Request, found_in: int) -> tuple[int, int]:
     """Returns where a read's data comes from, and the sectors asked of its line in this round.
 
     A line that DRAM was asked for in this round is still on its way.
     """
-    line, sectors = lines[unsigned(busy_position(request))], count_bits(request.access & SECTORS)
-    key = np.int32(((_line_hash(request) >> 8) + now) & 0x7FFFFFFF)
+    sectors = count_bits(request.access & SECTORS)
     is_known = line.key == key
     line.key, line.sectors = key, min(line.sectors + sectors, 0xFFFF) if is_known else sectors
     if found_in == DRAM:
-        line.is_fetched, line.time = True, request.time
+        line.is_fetched, line.time = True, request.sender.time
     elif not is_known:
         line.is_fetched = False
-    elif line.is_fetched and _cycles_apart(line.time, request.time) <= machine.l2_merge_miss_cycles:
+    elif line.is_fetched and _cycles_apart(line.time, request.sender.time) <= machine.l2_merge_miss_cycles:
         found_in = max(found_in, DRAM)
     return found_in, signed(line.sectors)
 
@@ -85,7 +72,7 @@ def _cycles_apart(time: int, other: int) -> int:
 
 @inlined
 def is_mergeable_read(request: Request) -> bool:
-    return request.direction == READ and is_cached(request.route) and request.role == PLAIN
+    return request.sender.direction == READ and is_cached(request.sender.route) and request.sender.role == PLAIN
 
 
 @inlined
@@ -93,26 +80,25 @@ def _by_chance(machine: Record, earlier: Record, request: Request, gpc_requests:
     """For a GPU that is given a fixed chance. A miss is always unanswered, unless the GPC's round is crowded."""
     earlier.count += 1
     seeded = scramble(request.access ^ (machine.schedule_seed << 32))
-    draw = scramble(seeded ^ (signed(earlier.count) << 8) ^ request.gpc)
+    draw = scramble(seeded ^ (signed(earlier.count) << 8) ^ request.sender.gpc)
     percent = machine.l2_merge_hit_percent if earlier.source == NEAR else 100
     crowding = max(gpc_requests / machine.l2_merge_load, 1.0)
     return below(draw, 10_000) * crowding * crowding < 100 * percent
 
 
 @inlined
-def merge_read(machine: Record, earlier: Record, request: Request, now: int, gpc_requests: int) -> bool:
+def merge_read(machine: Record, earlier: Record, key: int, request: Request, round_sizes: np.ndarray) -> bool:
     """Whether an earlier read carries this one. If not, it takes that one's place; `note_source` must follow."""
-    key = np.int32(scramble(_identity(request.access, request.gpc) + now) >> 32)
     if earlier.key != key:
         earlier.key, earlier.count = key, 0
     elif earlier.carried < machine.l2_merged_reads and (
-        _cycles_apart(request.time, earlier.time) <= earlier.count * TIME_STEP
+        _cycles_apart(request.sender.time, earlier.time) <= earlier.count * TIME_STEP
         if machine.l2_merge_hit_percent < 0
-        else _by_chance(machine, earlier, request, gpc_requests)
+        else _by_chance(machine, earlier, request, round_sizes[unsigned(request.sender.gpc)])
     ):
         earlier.carried += 1
         return True
-    earlier.carried, earlier.time = 1, request.time
+    earlier.carried, earlier.time = 1, request.sender.time
     return False
 
 
@@ -134,16 +120,22 @@ def close_stores(sent: Record) -> None:
 
 
 @inlined
-def merge_store(machine: Record, requests: np.ndarray, sent: Record, access: int, words: int) -> int:
-    """Add a store's words to the open stores of the same sectors. Returns the sectors that must still be sent."""
-    halves, left = int((access & 0x0F) != 0) | (int((access & 0xF0) != 0) << 1), access & SECTORS
+def merge_store(
+    machine: Record, earlier: tuple[np.ndarray, np.ndarray, int], sent: Record, access: int, words: int
+) -> int:
+    """Add a store's words to the open stores of the same sectors. Returns the sectors that must still be sent.
+
+    `earlier` has the accesses and the words of the GPC's requests, and their number.
+    """
+    (accesses, written, end), left = earlier, access & SECTORS
+    halves = int((access & 0x0F) != 0) | (int((access & 0xF0) != 0) << 1)
     span_hash = ((access >> 8) ^ (access >> 13) ^ (access >> 18)) & 31
     line_bits = halves << (2 * span_hash)
     if sent.open_lines & line_bits:
-        for position in range(max(sent.open_stores, sent.requests - machine.l1_merged_stores), sent.requests):
-            earlier = requests[unsigned(position)]
-            if ((earlier.access ^ access) >> 8) == 0 and earlier.access & left:
-                earlier.words |= words & words_in(earlier.access & left)
-                left &= ~earlier.access
+        for position in range(unsigned(max(sent.open_stores, end - machine.l1_merged_stores)), unsigned(end)):
+            other = accesses[position]
+            if ((other ^ access) >> 8) == 0 and other & left:
+                written[position] |= words & words_in(other & left)
+                left &= ~other
     sent.open_lines |= line_bits
     return left

@@ -1,145 +1,136 @@
-"""A request on its way to L2, and how its address picks a partition, a slice and a set.
+"""A request on its way to L2.
 
-A line and its copies have the same slice number in every partition, so everything about one address happens under
-one number, and slices can run on different threads.
+It travels as a few integers, each in an array of its own, so that a loop over many becomes vector instructions: its
+access, the words that it writes, its *target* (see `slicing.py`), and its *sender*, which says all the rest.
 """
 
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracekit.gpu.spec import Gpu
-from tracekit.models.caches.geometry import Geometry, cache_geometry, reciprocal, sets_and_ways
-from tracekit.models.hashing import below, below_each, divide, scramble, set_of
-from tracekit.models.machine import Record, record_type
-from tracekit.models.policies.steering import Steering
+from tracekit.models.caches.geometry import Geometry
+from tracekit.models.caches.slicing import Slicing, home_in, set_in, set_of_copies, slice_in
+from tracekit.models.machine import integers
 from tracekit.models.sectors import SECTOR_BYTES, SPAN_BYTES, line_within
-from tracekit.support.jit import inlined, signed, unsigned
-from tracekit.trace.schema import NULL
+from tracekit.support.jit import inlined
 
-_HOME_SHIFT = 12  # partitions alternate in 4 KiB pieces
 # Where a request's data lives, and whether L2 keeps it.
 DEVICE, DEVICE_UNCACHED, HOST, HOST_UNCACHED = range(4)
-# A read's role. A multicast has its receivers already, and joins no other read. A prefetch's data stays in L2.
-PLAIN, MULTICAST, PREFETCH = range(3)
+# A request's role. A multicast has its receivers already, and joins no other read. A prefetch's data stays in L2.
+# A copy's comes between launches, from no SM.
+PLAIN, MULTICAST, PREFETCH, COPY = range(4)
 TIME_STEP = 32
+# What a user's policy is told besides. A copy has neither: they are -1.
+SIGNATURE = integers("pc", "sm")
 
-REQUEST = record_type(
-    access=np.int64,  # physical, within one L2 line
-    words=np.int64,  # those written
-    account=np.int32,  # in its GPC's ledger
-    home_set=np.int32,
-    copy_set=np.int32,  # in any other partition
-    pending=np.int16,  # where in its slice a read looks for an earlier one to merge with
-    slice=np.int16,
-    direction=np.int8,
-    route=np.int8,
-    near=np.int8,  # the partition of the SM
-    home=np.int8,
-    gpc=np.uint8,
-    fetch=np.int8,  # sectors that a miss reads
-    role=np.int8,
-    time=np.uint8,  # when in the round its SM sends it, in steps of TIME_STEP cycles; it wraps round
+# Where each field of a sender begins. The last four together are the request's *kind*.
+_ACCOUNT, _TIME, _GPC, _NEAR, _FETCH, _DIRECTION, _ROUTE, _ROLE, _BY_POLICY, _END = (
+    0,
+    32,
+    40,
+    48,
+    52,
+    56,
+    58,
+    60,
+    62,
+    63,
 )
-# With what a user's policy is told as well. A copy has neither pc nor SM: they are -1.
-# These fields come first, or numba would take this for a subtype of REQUEST, and warn.
-SIGNED_REQUEST = record_type(
-    pc=np.int64, sm=np.int32, is_by_policy=np.int8, **{name: REQUEST[name] for name in REQUEST.names or ()}
-)
+BY_POLICY = 1 << _BY_POLICY
 
 
-_PLACE = record_type(set=np.int32, slice=np.int32)
+class Sender(NamedTuple):
+    account: int
+    time: int  # when in the round its SM sends it, in steps of TIME_STEP cycles; it wraps round
+    gpc: int
+    near: int  # the partition of the SM
+    fetch: int  # sectors that a miss reads
+    direction: int
+    route: int
+    role: int
+    is_by_policy: int
+
+
+class Place(NamedTuple):
+    """A set of L2."""
+
+    partition: int
+    set: int
+    number: int  # among the sets of all partitions
 
 
 class Request(NamedTuple):
-    """A REQUEST by value. Read through its record, every field would be loaded and tested again after each store."""
+    """As L2's rules see it."""
 
     access: int
     words: int
     line: int
-    account: int
-    home_set: int
-    copy_set: int
     slice: int
-    direction: int
-    route: int
-    near: int
-    home: int
-    fetch: int
-    role: int
-    gpc: int
-    time: int
-    pending: int
-    pc: int  # these three only for a user's policy
+    home: Place
+    near: Place  # the same as `home`, unless it `is_far`
+    is_far: bool
+    copy_set: int  # in any partition but its home
+    sender: Sender
+    pc: int  # these two only for a user's policy
     sm: int
-    is_by_policy: int
-
-
-class Slicing(NamedTuple):
-    slices: int  # in a partition
-    slice_sets: int
-    places: np.ndarray  # [what the set hash gives]: of _PLACE
-    homes: int  # partitions that a line can call home; 1 if each is a cache of its own
-    per_homes: int
-    scatters_copies: int
-
-
-@lru_cache(maxsize=4)
-def _places(sets: int, slices: int) -> np.ndarray:
-    """Neighbouring sets are in different slices. Each run of them begins at a random one, so no stride favours any."""
-    places, runs = np.zeros((max(sets // slices, 1), slices), _PLACE), np.arange(max(sets // slices, 1))[:, None]
-    places["slice"] = (np.arange(slices) + below_each(runs, slices)) % slices
-    places["set"] = places["slice"] * (sets // slices) + runs
-    return places.reshape(-1)
-
-
-def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
-    """A partition is a copy."""
-    l2, built = gpu.l2, max(gpu.l2.slices // gpu.l2.partitions, 1)
-    slices = max(round(built * l2.working_percent / 100), 1)
-    sets, ways = sets_and_ways(l2.size // l2.partitions // l2.line * slices // built, l2.ways, slices)
-    slices, homes = max(min(slices, sets), 1), l2.partitions if l2.partition_rule == "home" else 1
-    slicing = Slicing(slices, sets // slices, _places(sets, slices), homes, reciprocal(homes), int(l2.scatter_copies))
-    return cache_geometry(l2, sets, ways, gpu.schedule.seed, copies=l2.partitions), slicing
 
 
 @inlined
-def _signature(steering: Steering | None, record: Record) -> tuple[int, int, int]:
-    return (NULL, NULL, 0) if steering is None else (record.pc, signed(record.sm), signed(record.is_by_policy))
+def from_sm(gpc: Any, near: Any) -> Any:
+    """A sender is the sum of this, `of_kind` and `of_instruction`."""
+    return (gpc << _GPC) | (near << _NEAR)
 
 
 @inlined
-def kind_of(record: Record) -> tuple[int, int, int]:
-    return signed(record.direction), signed(record.route), signed(record.role)
+def of_kind(direction: int, route: int, role: int) -> int:
+    return (direction << _DIRECTION) | (route << _ROUTE) | (role << _ROLE)
 
 
 @inlined
-def request_in(record: Record, l2: Geometry, steering: Steering | None, kind: tuple[int, int, int]) -> Request:
-    """`kind` is the record's direction, route and role. A caller that knows them gets shorter code by saying so."""
-    direction, route, role = kind
-    pc, sm, is_by_policy = _signature(steering, record)
-    return Request(
-        access=record.access,
-        words=record.words,
-        line=line_within(record.access, l2.line_shift),
-        account=signed(record.account),
-        home_set=signed(record.home_set),
-        copy_set=signed(record.copy_set),
-        slice=signed(record.slice),
-        direction=direction,
-        route=route,
-        near=signed(record.near),
-        home=signed(record.home),
-        fetch=signed(record.fetch),
-        role=role,
-        gpc=signed(record.gpc),
-        time=signed(record.time),
-        pending=signed(record.pending),
-        pc=pc,
-        sm=sm,
-        is_by_policy=is_by_policy,
+def of_instruction(account: int, time: int, fetch: int) -> int:
+    return (account << _ACCOUNT) | (time << _TIME) | (fetch << _FETCH)
+
+
+@inlined
+def kind_in(sender: int) -> int:
+    """As `of_kind` gives it."""
+    return (sender >> _DIRECTION) << _DIRECTION
+
+
+@inlined
+def _field(sender: Any, shift: int, next_shift: int) -> Any:
+    return (sender >> shift) & ((1 << (next_shift - shift)) - 1)
+
+
+@inlined
+def unpacked(sender: Any, kind: Any) -> Sender:
+    """`kind` is the sender again, or for shorter code a constant of its kind. From Python, both may be arrays."""
+    return Sender(
+        _field(sender, _ACCOUNT, _TIME),
+        _field(sender, _TIME, _GPC),
+        _field(sender, _GPC, _NEAR),
+        _field(sender, _NEAR, _FETCH),
+        _field(sender, _FETCH, _DIRECTION),
+        _field(kind, _DIRECTION, _ROUTE),
+        _field(kind, _ROUTE, _ROLE),
+        _field(kind, _ROLE, _BY_POLICY),
+        _field(kind, _BY_POLICY, _END),
     )
+
+
+@inlined
+def place_at(l2: Geometry, partition: int, index: int) -> Place:
+    return Place(partition, index, partition * l2.sets + index)
+
+
+@inlined
+def new_request(l2: Geometry, slicing: Slicing, access: int, target: int, sender: Sender) -> Request:
+    """Without its words and its signature."""
+    home, copy_set = place_at(l2, home_in(target), set_in(target)), set_of_copies(slicing, access, target)
+    is_far, line = sender.near != home.partition, line_within(access, l2.line_shift)
+    near = place_at(l2, sender.near, copy_set if is_far else home.set)
+    return Request(access, 0, line, slice_in(slicing, target), home, near, is_far, copy_set, sender, 0, 0)
 
 
 @inlined
@@ -150,29 +141,6 @@ def is_cached(route: int) -> bool:
 @inlined
 def is_on_host(route: int) -> bool:
     return route in (HOST, HOST_UNCACHED)
-
-
-@inlined
-def address_request(l2: Geometry, slicing: Slicing, request: Record) -> None:
-    """Fill in a request's slice, sets and home."""
-    access, home = request.access, signed(request.near)
-    line = line_within(access, l2.line_shift)
-    if slicing.homes > 1:
-        # Of as many neighbouring pieces as there are partitions, each gets one, so all its sets fill evenly.
-        piece = access >> _HOME_SHIFT
-        if slicing.homes == 2:  # the same, without a division
-            group = piece >> 1
-            home = (piece & 1) ^ int(scramble(group) < 0)
-        else:
-            group, place = divide(piece, slicing.homes, slicing.per_homes)
-            home = place + below(scramble(group), slicing.homes)
-            home -= slicing.homes * (home >= slicing.homes)
-        line -= (piece - group) << (_HOME_SHIFT - 5 - l2.line_shift)
-    own = slicing.places[unsigned(set_of(l2, line))]
-    its_slice, index = signed(own.slice), signed(own.set)
-    request.slice, request.home, request.home_set, request.copy_set = its_slice, home, index, index
-    if slicing.scatters_copies:
-        request.copy_set = its_slice * slicing.slice_sets + below(scramble(access >> 8), slicing.slice_sets)
 
 
 def fetches_of(gpu: Gpu) -> np.ndarray:

@@ -19,6 +19,7 @@ from tracekit.models.caches.geometry import (
     usual,
 )
 from tracekit.models.caches.merging import STORE_FIELDS
+from tracekit.models.caches.requests import from_sm
 from tracekit.models.hashing import is_direct
 from tracekit.models.machine import Record, choice, integers
 from tracekit.models.policies.steering import Steering, empty_unit
@@ -31,7 +32,7 @@ from tracekit.support.jit.vectors import NARROW
 L1, TEXTURE, CONSTANT, CONSTANT_L2, GL1, TLB = range(6)
 REGIONS, _REGION_SHIFT = 1024, 20
 # `tlb_start` is the position among the tags of its first TLB's first set, or -1 if its GPC has no such TLB.
-_SM = integers(*SM.names or (), "number", "tlb_start")
+_SM = integers(*SM.names or (), "number", "tlb_start", "sender")
 OUTBOX_FIELDS = ("requests", "events", "time", *STORE_FIELDS)  # the first two say how much of each array is in use
 
 
@@ -46,7 +47,10 @@ class Gpc(NamedTuple):
 
 
 class Outbox(NamedTuple):
-    requests: np.ndarray  # for L2
+    accesses: np.ndarray  # these four are of its requests for L2
+    words: np.ndarray  # only those of writes and atomics are set
+    senders: np.ndarray
+    signatures: np.ndarray  # empty without a policy
     events: np.ndarray  # for the MMU
     sent: Record  # with OUTBOX_FIELDS, and the `round`
 
@@ -74,6 +78,7 @@ def sm_records(sms: np.ndarray, caches: np.ndarray) -> np.ndarray:
     """The topology's SMs, with what their instructions need to know besides."""
     records, tlb = np.empty(len(sms), _SM), Geometry(*caches[TLB].item())
     records[list(SM.names or ())], records["number"] = sms, np.arange(len(sms))
+    records["sender"] = from_sm(sms["gpc"], sms["partition"])
     copies = {PER_SM: sms["in_gpc"], PER_TPC: sms["tpc"]}.get(tlb.scope, 0)
     records["tlb_start"] = tlb.at + copies * tlb.sets * tlb.stride if tlb.sets and tlb.scope != PER_CHIP else -1
     return records

@@ -14,7 +14,7 @@ from tracekit.models.sm.first_level import asker_of, pass_l1_by, prefetch_into_l
 from tracekit.models.sm.hardware import L1, Gpc, Outbox, copy_for, region_of
 from tracekit.models.sm.instruction import Accesses, Course, Instruction
 from tracekit.models.sm.local import NOT_LOCAL, place_local
-from tracekit.models.sm.onward import pass_on
+from tracekit.models.sm.onward import begin_sending, end_sending, pass_on
 from tracekit.models.sm.paths import NO_CACHE
 from tracekit.models.translation.tlb import EVERY_ACCESS
 from tracekit.support.jit import count_bits, inlined, prefetch, prefetch_to_read, routine, unsigned
@@ -46,8 +46,7 @@ def issue(
         if steering.hooks and steering.units[gpc.first_unit + instruction.sm.in_gpc].wanted:
             _send_prefetches(gpc, steering, instruction, outbox)
         for position in range(unsigned(first_request), unsigned(outbox.sent.requests)):  # signed, for L2's policy
-            request = outbox.requests[position]
-            request.pc, request.sm, request.is_by_policy = instruction.pc, instruction.sm.number, False
+            outbox.signatures[position].pc, outbox.signatures[position].sm = instruction.pc, instruction.sm.number
 
 
 @routine
@@ -78,7 +77,7 @@ def _issue(
     copy, wrap, hits = instruction.sm.in_gpc if course.is_usual else copy_for(cache, instruction.sm), len(ring) - 1, 0
     # Stores take a cycle for each line, so the first lines of a widely spread one are gone before it ends.
     merges = is_write and end - cursor <= 2 * gpc.machine.l1_merged_stores
-    above, flips = -1, 0
+    above, flips, sending = -1, 0, begin_sending(instruction, course, outbox)
     while cursor < end:
         access = ring[unsigned(cursor & wrap)]
         words = ring[unsigned((cursor + 1) & wrap)] if is_write else ALL_WORDS
@@ -103,7 +102,8 @@ def _issue(
             words = ALL_WORDS if path.write_policy == WRITE_BACK else words
         hits += count_bits(hit)
         if missing or (not course.is_usual and gpc.machine.mmu_translate == EVERY_ACCESS):
-            pass_on(gpc, instruction, course, ((access & ~SECTORS) | missing, words, merges), outbox)
+            sending = pass_on(gpc, instruction, course, ((access & ~SECTORS) | missing, words, merges), outbox, sending)
+    end_sending(instruction, course, outbox, sending)
     if hits:
         instruction.counts[unsigned(path.first_hits)] += hits
         instruction.turn.hits += 0 if is_write else hits
@@ -123,10 +123,13 @@ def _prefetch_set(gpc: Gpc, asker: Asker | None, cache: Geometry, copy: int, acc
 def _send_prefetches(gpc: Gpc, steering: Steering, instruction: Instruction, outbox: Outbox) -> None:
     """Those of L1's policy. The warp does not wait for them."""
     unit, awaited = gpc.first_unit + instruction.sm.in_gpc, instruction.turn.reads
+    course = Course(False, True, READ)
+    sending = begin_sending(instruction, course, outbox)
     for access in steering.wanted[unit, : steering.units[unit].wanted]:
         is_taken, missing = prefetch_into_l1(gpc, steering, instruction, access)
         if is_taken:
             sent = (access & ~SECTORS) | missing, ALL_WORDS, False
-            pass_on(gpc, instruction, Course(False, True, READ), sent, outbox)
+            sending = pass_on(gpc, instruction, course, sent, outbox, sending)
+    end_sending(instruction, course, outbox, sending)
     steering.units[unit].wanted, instruction.turn.reads = 0, awaited
     close_stores(outbox.sent)

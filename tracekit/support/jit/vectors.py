@@ -1,11 +1,12 @@
 """Operations on several neighbouring integers at once. LLVM lowers them to whatever vectors the host has."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core.registry import cpu_target
 
 from tracekit.support.jit.instructions import INT32, INT64, compiled_as
 
@@ -27,9 +28,14 @@ def _as_bits(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), INT64)
 
 
+@cache
+def _has_mask_registers() -> bool:
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+
+
 def _tested(builder: Any, data: Any, start: Any, size: int, test: Callable[[Any], Any]) -> Any:
-    """A bit for each value. Taken four at a time they come in half the time, since LLVM then needs no shuffles."""
-    bits, step = INT64(0), NARROW if data.type.pointee == INT64 else size
+    """A bit for each value. Without mask registers they come in half the time if taken four at once."""
+    bits, step = INT64(0), NARROW if data.type.pointee == INT64 and not _has_mask_registers() else size
     for first in range(0, size, step):
         _, values = _load(builder, data, builder.add(start, INT64(first)), step)
         bits = builder.or_(bits, builder.shl(_as_bits(builder, test(values)), INT64(first)))
