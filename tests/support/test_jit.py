@@ -26,7 +26,6 @@ def every_instruction(a, b, values):
         jit.count_bits(a),
         jit.shift_right(a, b & 63),
         jit.low_product(a, b),
-        jit.high_product(a, b),
         vectors.which_match(values, 1, 3, b & 3),
         vectors.which_match_narrow(values, 2, 1, b & 1),
         vectors.which_exceed(values, 3),

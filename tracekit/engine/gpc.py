@@ -35,7 +35,7 @@ from tracekit.models.timing.prices import prices_of
 from tracekit.support.allocate import scratch
 from tracekit.support.jit import entry_point, inlined, signed, take_number, unsigned
 from tracekit.support.jit.ahead import is_uncompiled
-from tracekit.trace.traits import NO_DIRECTION
+from tracekit.trace.traits import NO_DIRECTION, WRITE
 
 _NO_ACCOUNT = -1
 
@@ -241,7 +241,7 @@ def _take_turn(tables: Tables, epoch: Epoch, own: Own, visit: Visit, warp: Recor
         turn, cursor, ends_turn = own.turns[unsigned(progress.turn_count - 1)], cursor + 1 + length, tape.NEW_TURN
         warp.cursor = cursor
         if path.direction != NO_DIRECTION:
-            if header & tape.AFTER_PAUSE and turn.packets:
+            if header & tape.AFTER_PAUSE and path.direction == WRITE and turn.packets:
                 close_stores(progress)
             slot = NOT_LOCAL
             if path.is_local:

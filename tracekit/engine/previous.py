@@ -46,7 +46,7 @@ def issued_in(rows: Rows, row: int) -> Issued:
 
 
 @inlined
-def _warp_of(rows: Rows, row: int) -> tuple[int, int, int]:
+def warp_in(rows: Rows, row: int) -> tuple[int, int, int]:
     return signed(rows.launch[row]), signed(rows.block[row]), signed(rows.warp[row])
 
 
@@ -55,10 +55,10 @@ def _last_streak(machines: np.ndarray, launches: np.ndarray, rows: Rows, before:
     """Also returns whether `before` mattered."""
     streak = 0
     for row in range(len(rows.op) - 1, -1, -1):
-        warp = _warp_of(rows, row - 1) if row else (before.launch, before.block, before.warp)
+        warp = warp_in(rows, row - 1) if row else (before.launch, before.block, before.warp)
         last = issued_in(rows, row - 1) if row else issued(before.op, before.space, before.pc)
         this, launch = issued_in(rows, row), launches[rows.launch[row]]
-        if warp != _warp_of(rows, row) or must_wait(machines[0], launch, last, this, signed(rows.awaits[row])):
+        if warp != warp_in(rows, row) or must_wait(machines[0], launch, last, this, signed(rows.awaits[row])):
             return streak, row == 0
         streak += not is_one_instruction(last, this)
     return before.streak + streak, True

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine.setup import Setup
+from tracekit.models import kinds
 from tracekit.models.access.footprint import MOST_LINES, Footprint, Output
 from tracekit.models.access.instruction import (
     INSTRUCTION_FIELDS,
@@ -71,6 +72,7 @@ class Templates(NamedTuple):
     of_row: np.ndarray  # a position in `records`, or NO_ADDRESSES
     records: np.ndarray
     cells: np.ndarray  # the accesses of each template, at its own address
+    outlines: np.ndarray  # [1 + template]: what every row must know of it, close together; the first is 0
 
 
 class _Work(NamedTuple):
@@ -81,12 +83,24 @@ class _Work(NamedTuple):
     first_targets: int  # the lanes of an asynchronous copy's shared half that came just before these rows
 
 
+@inlined
+def has_path(outline: int) -> int:
+    """Whether its instruction goes to any cache."""
+    return outline & 1
+
+
+@inlined
+def passes_in(outline: int) -> int:
+    return outline >> 1
+
+
 def match_templates(
     setup: Setup, rows: Rows, lanes: Scratch, footprint: Footprint, first_targets: int
 ) -> tuple[Templates, Matched]:
     """A tensor copy's `address` becomes that of its box, if the box is within the tensor."""
     count = row_count(rows)
-    found = Templates(scratch(count, np.int32), scratch(count, TEMPLATE), scratch(16 * count + 2 * _MOST_CELLS))
+    cells, outlines = scratch(16 * count + 2 * _MOST_CELLS), scratch(1 + count, np.int32)
+    found, outlines[0] = Templates(scratch(count, np.int32), scratch(count, TEMPLATE), cells, outlines), 0
     work = _Work(zeros(1 << _MEMO_BITS, np.int32), lanes, footprint, zeros(1, _PROGRESS), first_targets)
     # With None for a table, numba leaves its model uncompiled.
     surfaces, boxes = (table if len(table) else None for table in (setup.surfaces, setup.boxes))
@@ -94,7 +108,7 @@ def match_templates(
     while not _match(setup.machine, surfaces, boxes, rows, found, work):
         found = found._replace(cells=grown(found.cells[: done["cells"]], at_least=3 * done["cells"] + 2 * MOST_LINES))
     matched = Matched._make(done.item())
-    return Templates(found.of_row, found.records[: matched.templates], found.cells), matched
+    return found._replace(records=found.records[: matched.templates]), matched
 
 
 @entry_point
@@ -157,6 +171,7 @@ def _match(
                     _pair_halves(machine, template, rows, signed(row), work)
             done.masks, done.kinds = done.masks | mask, done.kinds | 1 << template.kind
             done.templates += 1
+            found.outlines[done.templates] = (template.passes << 1) | (template.kind != kinds.NOTHING)
             done.cells += template.length
         found.of_row[row] = known
         done.tape_cells += template.length

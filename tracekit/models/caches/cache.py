@@ -78,13 +78,15 @@ def touch(cache: Geometry, tags: np.ndarray, copy: int, index: int, line: int, s
     if (entry & TAG) == tag:  # the commonest hit
         tags[unsigned(start)] = entry | sectors
         return entry & sectors
-    way = min(way_with(cache, tags, start, tag), cache.ways - 1)
-    entry = tags[unsigned(start + way)]
-    if not entry and cache.pool:
+    way = way_with(cache, tags, start, tag)
+    if way < cache.ways:
+        entry = tags[unsigned(start + way)]
+        to_front(cache, tags, start, way, entry | sectors, True)
+        return entry & sectors
+    if cache.pool and not tags[unsigned(start + cache.ways - 1)]:
         take_from_pool(cache, tags, copy)
-    entry = entry if (entry & TAG) == tag else tag
-    to_front(cache, tags, start, way, entry | sectors, True)
-    return entry & sectors
+    to_front(cache, tags, start, cache.ways - 1, tag | sectors, True)
+    return 0
 
 
 @inlined

@@ -35,8 +35,10 @@ def _traits(op: int, space: int) -> int:
     )
 
 
+_SPACES = len(s.SPACES) + 1
+# Of int32, which a vector can gather.
 _TRAITS = np.array(
-    [[_traits(op, space) for space in range(s.NULL, len(s.SPACES))] for op in range(s.NULL, len(s.OPS))], np.uint8
+    [_traits(op, space) for op in range(s.NULL, len(s.OPS)) for space in range(s.NULL, len(s.SPACES))], np.int32
 )
 
 
@@ -49,7 +51,7 @@ class Issued(NamedTuple):
 @inlined
 def issued(op: int, space: int, pc: int) -> Issued:
     """Any of them may be NULL."""
-    return Issued(op, signed(_TRAITS[unsigned(op + 1), unsigned(space + 1)]), pc)
+    return Issued(op, signed(_TRAITS[unsigned((op + 1) * _SPACES + space + 1)]), pc)
 
 
 @inlined
@@ -80,6 +82,6 @@ def must_wait(machine: Record, launch: Record, last: Issued, this: Issued, await
 
 
 @inlined
-def is_overdue(last: Issued, this: Issued, streak: int) -> bool:
-    """`streak` counts the warp's instructions before this one, since it last had to wait."""
-    return streak % LONGEST_TURN == 0 and not is_one_instruction(last, this)
+def is_overdue(streak: int) -> bool:
+    """Whether an instruction begins a turn, if its warp has issued so many before it since it last had to wait."""
+    return streak % LONGEST_TURN == 0

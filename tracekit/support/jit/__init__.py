@@ -24,7 +24,6 @@ from tracekit.support.jit.code_cache import CodeCache
 from tracekit.support.jit.compilers import CalleeCompiler, EntryCompiler
 from tracekit.support.jit.instructions import (
     count_bits,
-    high_product,
     leading_zeros,
     low_product,
     prefetch,
@@ -36,17 +35,19 @@ from tracekit.support.jit.instructions import (
     word_at,
 )
 from tracekit.support.jit.plain import interpreted
+from tracekit.support.jit.stack import copied, on_stack
 from tracekit.support.progress import compiling
 
 __all__ = [
     "brief_entry_point",
     "call_at",
+    "copied",
     "count_bits",
     "entry_point",
-    "high_product",
     "inlined",
     "leading_zeros",
     "low_product",
+    "on_stack",
     "prefetch",
     "prefetch_to_read",
     "routine",

@@ -76,18 +76,6 @@ def low_product(left: int, right: int) -> int:
     return _wrapped(int(left) * int(right))
 
 
-def _multiply_high(builder: Any, left: Any, right: Any) -> Any:
-    wide = ir.IntType(128)
-    product = builder.mul(builder.zext(left, wide), builder.zext(right, wide))
-    return builder.trunc(builder.lshr(product, wide(64)), INT64)
-
-
-@compiled_as(_multiply_high)
-def high_product(left: int, right: int) -> int:
-    """The upper 64 bits of the unsigned product."""
-    return _wrapped((_bits(left) * _bits(right)) >> 64)
-
-
 def _fill_with_zeros(builder: Any, data: Any, start: Any, end: Any) -> None:
     size = builder.mul(builder.sub(end, start), INT64(data.type.pointee.width // 8))
     cgutils.memset(builder, builder.gep(data, [start]), size, 0)
