@@ -33,6 +33,7 @@ def every_instruction(a, b, values):
         vectors.push_narrow(values, 17, b & 3, a),
         vectors.which_within(np.concatenate((values, values, values)).astype(np.int16), 3, b & 511, 300),
         jit.word_at(values.view(np.uint8), b & 63),
+        jit.half_word_at(values.view(np.uint8), b & 63),
         jit.take_number(values),
         jit.set_to_zero(values, 21, 21 + (b & 3)),
     )

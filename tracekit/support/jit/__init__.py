@@ -24,6 +24,7 @@ from tracekit.support.jit.code_cache import CodeCache
 from tracekit.support.jit.compilers import CalleeCompiler, EntryCompiler
 from tracekit.support.jit.instructions import (
     count_bits,
+    half_word_at,
     leading_zeros,
     low_product,
     prefetch,
@@ -44,6 +45,7 @@ __all__ = [
     "copied",
     "count_bits",
     "entry_point",
+    "half_word_at",
     "inlined",
     "leading_zeros",
     "low_product",

@@ -87,11 +87,17 @@ def set_to_zero(array: np.ndarray, start: int, end: int) -> None:
     array[start:end] = 0
 
 
-def _load_word(builder: Any, data: Any, at: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(data, [at]), INT64.as_pointer()), align=1)
+def _load(builder: Any, data: Any, at: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1)
 
 
-@compiled_as(_load_word)
+@compiled_as(lambda builder, data, at: builder.sext(_load(builder, data, at, INT32), INT64))
+def half_word_at(data: np.ndarray, at: int) -> int:
+    """Four bytes of an array of bytes, lowest first, with their sign."""
+    return np.frombuffer(data, np.int32, 1, at)[0].astype(np.int64)
+
+
+@compiled_as(lambda builder, data, at: _load(builder, data, at, INT64))
 def word_at(data: np.ndarray, at: int) -> int:
     """Eight bytes of an array of bytes, lowest first."""
     return np.frombuffer(data, np.int64, 1, at)[0]

@@ -7,7 +7,9 @@ import numpy as np
 from tracekit.support.jit import entry_point, inlined, signed, unsigned, word_at
 from tracekit.trace.pages.encodings import (
     count_present,
+    is_repeated,
     only_value,
+    plain_at,
     read_deltas,
     read_plain,
     read_runs,
@@ -43,15 +45,18 @@ class Room(NamedTuple):
 
 @inlined
 def _put(out: np.ndarray, column: Any, values: np.ndarray, rows: int, levels: tuple[np.ndarray, int, int]) -> None:
-    """Write out a page, and first the pages before it if they have been one value. `levels` say which rows are null."""
+    """Write out a page, and first the pages before it if they have been one value. `levels` say which rows are null.
+
+    If they are empty, none is, and values of 8 bytes are in place already.
+    """
     done, (data, at, end) = unsigned(column.done), levels
     if column.is_constant:
         value = column.value
         for index in range(done):
             out[index] = value
-    if column.is_optional:
+    if at < end:
         spread(data, at, end, values, column.null, out[column.done : column.done + rows])
-    else:
+    elif column.size != 8:
         for index in range(unsigned(rows)):
             out[done + index] = values[index]
 
@@ -86,15 +91,20 @@ def read_columns(stored: np.ndarray, unpacked: np.ndarray, pages: np.ndarray, co
             only = only_value(data, at + 1, end, signed(data[at]), rows)
             if 0 <= only < len(dictionary):
                 is_constant, value = True, dictionary[only]
+        elif present == rows and page.encoding == _PLAIN and column.size and at + column.size * rows <= end:
+            is_constant, value = is_repeated(data, at, column.size, rows), plain_at(data, at, column.size)
         if is_constant and (not column.done or (column.is_constant and column.value == value)):
             column.is_constant, column.value = True, value
         else:
+            if column.size == 8 and present == rows:  # straight to where they belong
+                values = room.wide[column.row][column.done : column.done + rows]
             if present and not _read_values(data, at, page, column.size, dictionary, values):
                 return False
+            nulls = level_data, levels, levels_end if present < rows else levels
             if column.size == 8:
-                _put(room.wide[column.row], column, room.values, rows, (level_data, levels, levels_end))
+                _put(room.wide[column.row], column, room.values, rows, nulls)
             else:
-                _put(room.narrow[column.row], column, room.values, rows, (level_data, levels, levels_end))
+                _put(room.narrow[column.row], column, room.values, rows, nulls)
             column.is_constant = False
         column.done += rows
         if column.done == room.wide.shape[1]:

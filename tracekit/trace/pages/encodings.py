@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from tracekit.support.jit import count_bits, inlined, routine, shift_right, signed, unsigned, word_at
+from tracekit.support.jit import count_bits, half_word_at, inlined, routine, shift_right, signed, unsigned, word_at
 from tracekit.trace.pages.headers import number_at, with_sign
 
 PADDING = 16
@@ -92,13 +92,31 @@ def spread(data: np.ndarray, at: int, end: int, values: np.ndarray, null: int, o
         done, at = done + count, at + (length if is_packed else 1)
 
 
+@inlined
+def plain_at(data: np.ndarray, at: int, size: int) -> int:
+    return word_at(data, at) if size == 8 else half_word_at(data, at)
+
+
+@inlined
+def is_repeated(data: np.ndarray, at: int, size: int, count: int) -> bool:
+    """Whether so many plain values are all the same."""
+    if plain_at(data, at, size) != plain_at(data, at + size * (count - 1), size):
+        return False
+    differences = False
+    for index in range(size * (count - 1)):
+        differences |= data[unsigned(at + index)] != data[unsigned(at + size + index)]
+    return not differences
+
+
 @routine
 def read_plain(data: np.ndarray, at: int, end: int, size: int, out: np.ndarray) -> bool:
     """Of `size` bytes each."""
     if at + size * len(out) > end:
         return False
     for index in range(unsigned(len(out))):
-        out[index] = (word_at(data, at + size * signed(index)) << (64 - 8 * size)) >> (64 - 8 * size)
+        out[index] = (
+            plain_at(data, at + 8 * signed(index), 8) if size == 8 else plain_at(data, at + 4 * signed(index), 4)
+        )
     return True
 
 
