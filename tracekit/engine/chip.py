@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.engine.chip_batch import BATCH
+from tracekit.engine.chip_batch import BATCH, MOST_REQUESTS
 from tracekit.engine.chip_queue import Inbox, Work, queue_requests, queue_step
 from tracekit.engine.chip_serving import serve_batch
 from tracekit.engine.outputs import Outputs
@@ -14,7 +14,7 @@ from tracekit.models.caches import merging
 from tracekit.models.caches.geometry import is_usual, lay_out, loaded, usual
 from tracekit.models.caches.l2_sets import L2, empty_slices
 from tracekit.models.caches.long_sets import LongSets, is_long, new_long_sets, with_room_for_gaps
-from tracekit.models.caches.memory import BACKING_FIELDS, DRAM_ACCESS, Backing, l3_geometry
+from tracekit.models.caches.memory import BACKING_STATE, DRAM_ACCESS, MOST_TRANSFERS, Backing, l3_geometry
 from tracekit.models.caches.sets import start_of
 from tracekit.models.caches.slicing import l2_geometry
 from tracekit.models.machine import integers
@@ -22,25 +22,23 @@ from tracekit.models.policies.steering import Steering, new_steering
 from tracekit.models.timing import records
 from tracekit.support.allocate import grown, scratch, zeros
 from tracekit.support.jit import (
+    copied,
     entry_point,
     inlined,
+    on_stack,
     set_to_zero,
 )
 from tracekit.support.jit.vectors import WIDE
 
-_FIRST_LOG = 4096  # accesses
+_MOST_LOGGED = 2 * MOST_REQUESTS * MOST_TRANSFERS  # for a batch, each of whose requests may cause a prefetch
 _PROGRESS = integers(
     "step",  # the next between launches
     "copied",  # bytes of it
     "round",  # within the epoch
     "taken",  # from each GPC in that round, in whole turns
     "gpc",  # whose turn is next
-    "batch_round",
-    "queued",  # in the batch
-    "served",
     "is_emptied",
-    "is_prefetching",  # the next request is that of a policy
-    *BACKING_FIELDS,
+    "logged",
 )
 
 
@@ -121,13 +119,12 @@ class Chip:
             first_accounts=first_accounts,
             counts=counts.reshape(-1, len(c.SLICE_COUNTERS)),
             row_steps=(partitions * slices, slices, 1) if self._by_slice else (1, 0, 0),
-            batch=zeros(1, BATCH),
             round_sizes=np.zeros(len(outputs.progress), np.int64),
             pending=self._pending,
             busy_lines=self._busy_lines,
             sums=zeros(epoch.rounds, records.CHIP_ROUND),
             progress=np.zeros(1, _PROGRESS),
-            log=np.empty(_FIRST_LOG if self._logs_dram else 0, DRAM_ACCESS),
+            log=scratch(2 * _MOST_LOGGED if self._logs_dram else 0, DRAM_ACCESS),
         )
         if epoch.first_round == 0:
             self._pending.view(np.int64).reshape(self.slicing.slices, -1)[work.first_slice : work.end_slice] = 0
@@ -147,9 +144,9 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
     by_slice = usual_form is None and work.row_steps[2] != 0
     if usual_form is not None:  # it has no pool, no L3 and no log
         cache, l3, log = usual(state.l2[0], cache.sets, WIDE, 0), usual(state.l3[0], 0, WIDE, 0), log[:0]
-    backing = Backing(l3, state.l3_tags, log, progress)
+    backing = Backing(l3, state.l3_tags, log, on_stack(BACKING_STATE))
     l2 = L2(
-        machines[0],
+        copied(machines[0]),
         cache,
         work.slicing,
         state.tags,
@@ -160,18 +157,20 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
         state.long,
     )
     progress.is_emptied |= work.first_round > 0
-    while True:
+    batch, backing.state.logged = on_stack(BATCH), progress.logged
+    while progress.round < work.rounds and not (len(log) and progress.logged + _MOST_LOGGED > len(log)):
         if not progress.is_emptied:
             _empty(l2, work)
             progress.is_emptied = True
-        if progress.queued and not serve_batch(l2, l2.steering, work, by_slice):
-            return False
-        if progress.round == work.rounds:
-            return True
+        batch.round = progress.round
         if progress.step < len(work.steps) and work.steps[progress.step].round <= work.first_round + progress.round:
-            queue_step(l2, work, progress)
+            queue_step(l2, work, progress, batch)
         else:
-            queue_requests(inbox, l2.steering, work, progress)
+            queue_requests(inbox, l2.steering, work, progress, batch)
+        if batch.count:
+            serve_batch(l2, l2.steering, work, batch, by_slice)
+            progress.logged = backing.state.logged
+    return progress.round == work.rounds
 
 
 @inlined

@@ -16,14 +16,15 @@ from tracekit.support.jit import inlined, signed, unsigned
 from tracekit.trace.traits import READ
 
 MOST_REQUESTS = 320
-LOOK_AHEAD = 16  # requests; what lies so far beyond the last is only prefetched
-FOR_POLICY = MOST_REQUESTS + LOOK_AHEAD  # the position of a policy's prefetch
+FOR_POLICY = MOST_REQUESTS  # the position of a policy's prefetch
 _LENGTH = FOR_POLICY + 16
 BATCH = record_type(
     **dict.fromkeys(("accesses", "words", "senders", "pcs", "lines"), (np.int64, _LENGTH)),
     **dict.fromkeys(("targets", "sms", "slices", "pending", "pending_keys", "busy", "busy_keys"), (np.int32, _LENGTH)),
     # The numbers of the sets that it may look at: at home, near its SM, and the one besides its home if there is any.
     **dict.fromkeys(("home_sets", "near_sets", "other_sets"), (np.int32, _LENGTH)),
+    round=np.int64,  # within the epoch
+    count=np.int64,  # of its requests, whose accounts are numbered through all GPCs
 )
 
 

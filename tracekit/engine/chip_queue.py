@@ -45,7 +45,6 @@ class Work(NamedTuple):
     first_accounts: np.ndarray  # [GPC]: where its accounts begin in `counts`; then where the steps' do
     counts: np.ndarray  # [row, counter]
     row_steps: tuple[int, int, int]  # from one account, partition and slice to the next
-    batch: np.ndarray  # one; its senders' accounts are those of `counts`
     round_sizes: np.ndarray  # [GPC]: its requests in the batch's round
     pending: np.ndarray
     busy_lines: np.ndarray
@@ -55,7 +54,7 @@ class Work(NamedTuple):
 
 
 @inlined
-def queue_requests(inbox: Inbox, steering: Steering | None, work: Work, progress: Record) -> None:
+def queue_requests(inbox: Inbox, steering: Steering | None, work: Work, progress: Record, batch: Record) -> None:
     """Put this group's part of the round in the batch, as far as that has room."""
     rounds, sizes, longest, capacity = inbox.rounds, work.round_sizes, 0, len(inbox.targets) // len(inbox.rounds)
     for gpc in range(len(rounds)):
@@ -66,17 +65,19 @@ def queue_requests(inbox: Inbox, steering: Steering | None, work: Work, progress
         if taken < sizes[unsigned(gpc)]:
             first = gpc * capacity + rounds[unsigned(gpc), unsigned(progress.round)].requests + taken
             turn = first, min(sizes[unsigned(gpc)] - taken, INTERLEAVE), work.first_accounts[unsigned(gpc)]
-            queued = _queue_turn(inbox, steering, work, turn, queued)
+            queued = _queue_turn(inbox, steering, work, turn, batch, queued)
         gpc, taken = (gpc + 1, taken) if gpc + 1 < len(rounds) else (0, taken + INTERLEAVE)
-    progress.gpc, progress.taken, progress.queued, progress.batch_round = gpc, taken, queued, progress.round
+    progress.gpc, progress.taken, batch.count = gpc, taken, queued
     if taken >= longest:
         progress.round, progress.taken = progress.round + 1, 0
 
 
 @inlined
-def _queue_turn(inbox: Inbox, steering: Steering | None, work: Work, turn: tuple[int, int, int], queued: int) -> int:
+def _queue_turn(
+    inbox: Inbox, steering: Steering | None, work: Work, turn: tuple[int, int, int], batch: Record, queued: int
+) -> int:
     """`turn` has the first of a GPC's next requests, their number, and its first account. Returns those queued."""
-    (first, count, accounts), batch, writes = turn, work.batch[0], 0
+    (first, count, accounts), writes = turn, 0
     own = _own_among(inbox, work, first) & shift_right(-1, INTERLEAVE - count)
     if count_bits(own) == count:
         for offset in range(unsigned(count)):
@@ -129,9 +130,9 @@ def _take(inbox: Inbox, steering: Steering | None, position: int, accounts: int,
 
 
 @inlined
-def queue_step(l2: L2, work: Work, progress: Record) -> None:
+def queue_step(l2: L2, work: Work, progress: Record, batch: Record) -> None:
     """Queue this group's part of the next lines of a copy. The first group counts what L2 does not see."""
-    machine, cache, step, batch = l2.machine, l2.cache, work.steps[progress.step], work.batch[0]
+    machine, cache, step = l2.machine, l2.cache, work.steps[progress.step]
     account = work.first_accounts[-1] + progress.step
     if step.action == copies.FLUSH:
         progress.is_emptied = False
@@ -149,6 +150,6 @@ def queue_step(l2: L2, work: Work, progress: Record) -> None:
             batch.senders[n], batch.pcs[n], batch.sms[n] = sender + of_instruction(account, 0, 0), NULL, NULL
             n += copies.keeps_copies(machine, cache)
         address += SECTOR_BYTES << cache.line_shift
-    progress.queued, progress.copied, progress.batch_round = n, address - start, progress.round
+    batch.count, progress.copied = n, address - start
     if address >= end or not cache.sets:
         progress.step, progress.copied = progress.step + 1, 0

@@ -1,6 +1,6 @@
 """Takes the requests in a batch through merging and L2, and notes for the clock what became of them."""
 
-from tracekit.engine.chip_batch import FOR_POLICY, LOOK_AHEAD, request_at, work_out
+from tracekit.engine.chip_batch import FOR_POLICY, request_at, work_out
 from tracekit.engine.chip_notes import note_request, note_source
 from tracekit.engine.chip_queue import Work
 from tracekit.engine.look_ahead import prefetch_l2_sets
@@ -9,14 +9,14 @@ from tracekit.models.caches import merging
 from tracekit.models.caches.l2 import Counts, first_place, serve
 from tracekit.models.caches.l2_prefetch import ask_for_prefetch, is_held, may_cause_prefetch
 from tracekit.models.caches.l2_sets import L2
-from tracekit.models.caches.memory import MOST_TRANSFERS
 from tracekit.models.caches.requests import COPY, DEVICE, PLAIN, PREFETCH, Request, kind_in, of_kind, unpacked
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering
 from tracekit.models.sectors import SECTORS
-from tracekit.support.jit import count_bits, inlined, signed, unsigned
+from tracekit.support.jit import copied, copy_into, count_bits, inlined, signed, unsigned
 from tracekit.trace.traits import ATOMIC, READ, WRITE
 
+_LOOK_AHEAD = 20  # requests
 _USUAL_READ, _USUAL_WRITE = (int(of_kind(direction, DEVICE, PLAIN)) for direction in (READ, WRITE))
 
 
@@ -31,46 +31,41 @@ def _counts_of(work: Work, by_slice: bool, request: Request) -> Counts:
 
 
 @inlined
-def serve_batch(l2: L2, steering: Steering | None, work: Work, by_slice: bool) -> bool:
-    """False if the log must grow before it can go on."""
-    progress, batch, log = work.progress[0], work.batch[0], l2.backing.log
-    now, position, queued = work.first_round + progress.batch_round, progress.served, progress.queued
-    sums = work.sums[progress.batch_round]
-    work_out(l2.cache, l2.slicing, batch, now, 0, queued)
-    for n in range(unsigned(LOOK_AHEAD)):
-        prefetch_l2_sets(l2, work, n)
-    while position < queued or (steering is not None and progress.is_prefetching):
-        logged, n = progress.logged, unsigned(position)
-        if len(log) and logged + MOST_TRANSFERS > len(log):
-            progress.served = position
-            return False
-        if steering is not None and progress.is_prefetching:
-            n, progress.is_prefetching = unsigned(FOR_POLICY), False
+def serve_batch(l2: L2, steering: Steering | None, work: Work, batch: Record, by_slice: bool) -> None:
+    now, log, sums = work.first_round + batch.round, l2.backing.log, copied(work.sums[batch.round])
+    work_out(l2.cache, l2.slicing, batch, now, 0, batch.count)
+    position, count, is_prefetching = 0, batch.count, False
+    for ahead in range(unsigned(min(_LOOK_AHEAD, count))):
+        prefetch_l2_sets(l2, work, batch, ahead)
+    while position < count or is_prefetching:
+        logged, n = l2.backing.state.logged, unsigned(FOR_POLICY if is_prefetching else position)
+        if steering is not None and is_prefetching:
             work_out(l2.cache, l2.slicing, batch, now, FOR_POLICY, FOR_POLICY + 1)
         else:
-            prefetch_l2_sets(l2, work, unsigned(position + LOOK_AHEAD))
+            if position + _LOOK_AHEAD < count:
+                prefetch_l2_sets(l2, work, batch, unsigned(position + _LOOK_AHEAD))
             position += 1
         # The two usual kinds each get a copy of the rules, in which LLVM drops what cannot apply. With a policy
         # that would double the time to compile.
-        kind = kind_in(batch.senders[n])
+        kind, place = kind_in(batch.senders[n]), (batch, n)
         if steering is None and kind == _USUAL_READ:
-            _serve_request(l2, steering, work, by_slice, sums, n, _USUAL_READ)
+            _serve_request(l2, steering, work, by_slice, sums, place, _USUAL_READ)
         elif steering is None and kind == _USUAL_WRITE:
-            _serve_request(l2, steering, work, by_slice, sums, n, _USUAL_WRITE)
+            _serve_request(l2, steering, work, by_slice, sums, place, _USUAL_WRITE)
         else:
-            _serve_request(l2, steering, work, by_slice, sums, n, kind)
+            is_prefetching = _serve_request(l2, steering, work, by_slice, sums, place, kind)
         if len(log):
-            for transfer in log[logged : progress.logged]:
+            for transfer in log[logged : l2.backing.state.logged]:
                 transfer.account, transfer.round = unpacked(batch.senders[n], kind).account, now
-    progress.served = progress.queued = 0
-    return True
+    copy_into(work.sums[batch.round], sums)
 
 
 @inlined
 def _serve_request(
-    l2: L2, steering: Steering | None, work: Work, by_slice: bool, sums: Record, n: int, kind: int
-) -> None:
-    machine, progress, batch = l2.machine, work.progress[0], work.batch[0]
+    l2: L2, steering: Steering | None, work: Work, by_slice: bool, sums: Record, place: tuple[Record, int], kind: int
+) -> bool:
+    """Returns whether a policy has put a prefetch in the batch."""
+    machine, moved, (batch, n) = l2.machine, l2.backing.state, place
     request = request_at(l2.cache, l2.slicing, steering, batch, n, kind)
     counts, sender = _counts_of(work, by_slice, request), request.sender
     may_merge = merging.is_mergeable_read(request) and machine.l2_merged_reads > 1
@@ -78,12 +73,12 @@ def _serve_request(
     if may_merge and merging.merge_read(machine, earlier, signed(batch.pending_keys[n]), request, work.round_sizes):
         counts.first[c.MERGED_READS] += count_bits(request.access & SECTORS)
         note_source(sums, earlier.source)
-        return
+        return False
     asks = steering is not None and may_cause_prefetch(steering, request)
-    was_held, progress.dram_reads, progress.dram_writes = asks and is_held(l2, request), 0, 0
+    was_held, moved.dram_reads, moved.dram_writes = asks and is_held(l2, request), 0, 0
     outcome = serve(l2, request, counts)
     if sender.role != COPY:
-        found_in = note_request(machine, sums, request, outcome, progress)
+        found_in = note_request(machine, sums, request, outcome, moved)
         if sender.direction != ATOMIC:
             line = work.busy_lines[unsigned(batch.busy[n])]
             source, sectors = merging.note_line(machine, line, signed(batch.busy_keys[n]), request, found_in)
@@ -93,9 +88,10 @@ def _serve_request(
                 if may_merge:
                     merging.note_source(machine, earlier, found_in, source, sectors)
     if steering is not None:
-        counts.home[c.L2_POLICY.prefetch_traffic] += progress.dram_reads if sender.is_by_policy else 0
+        counts.home[c.L2_POLICY.prefetch_traffic] += moved.dram_reads if sender.is_by_policy else 0
         if asks:
             wanted = ask_for_prefetch(l2, request, was_held, counts.first)
             batch.accesses[FOR_POLICY], batch.targets[FOR_POLICY], batch.senders[FOR_POLICY] = wanted
             batch.pcs[FOR_POLICY], batch.sms[FOR_POLICY] = request.pc, request.sm
-            progress.is_prefetching = wanted[0] != 0
+            return wanted[0] != 0
+    return False

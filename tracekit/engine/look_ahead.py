@@ -16,6 +16,7 @@ from tracekit.models.caches.long_sets import LongSets, prefetch_slot
 from tracekit.models.caches.requests import unpacked
 from tracekit.models.caches.sets import start_of
 from tracekit.models.hashing import direct_set
+from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, prefetch_beside
 from tracekit.models.sectors import line_within
 from tracekit.models.sm.hardware import L1, Gpc
@@ -86,9 +87,8 @@ def _prefetch_in(l2: L2, long: LongSets | None, steering: Steering | None, line:
 
 
 @inlined
-def prefetch_l2_sets(l2: L2, work: Work, n: int) -> None:
+def prefetch_l2_sets(l2: L2, work: Work, batch: Record, n: int) -> None:
     """Ask for all that a request of the batch may look at."""
-    batch = work.batch[0]
     _prefetch_in(l2, l2.long, l2.steering, batch.lines[n], signed(batch.home_sets[n]))
     _prefetch_in(l2, l2.long, l2.steering, batch.lines[n], signed(batch.other_sets[n]))
     prefetch(work.busy_lines, batch.busy[n])

@@ -20,14 +20,14 @@ from tracekit.trace.traits import READ, WRITE
 MOST_TRANSFERS = 128
 # The engine fills in the account and the round of the request that caused it.
 DRAM_ACCESS = integers("access", "direction", "account", "round")
-BACKING_FIELDS = ("logged", "dram_reads", "dram_writes")  # the log's length, and the request's sectors so far
+BACKING_STATE = integers("logged", "dram_reads", "dram_writes")  # the log's length, and the request's sectors so far
 
 
 class Backing(NamedTuple):
     l3: Geometry  # with a copy for each L2 slice
     tags: np.ndarray
     log: np.ndarray  # of DRAM_ACCESS; empty if none is kept
-    state: Record  # with BACKING_FIELDS
+    state: Record  # of BACKING_STATE
 
 
 def l3_geometry(gpu: Gpu, slices: int) -> Geometry:

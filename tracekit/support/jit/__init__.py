@@ -36,13 +36,14 @@ from tracekit.support.jit.instructions import (
     word_at,
 )
 from tracekit.support.jit.plain import interpreted
-from tracekit.support.jit.stack import copied, on_stack
+from tracekit.support.jit.stack import copied, copy_into, on_stack
 from tracekit.support.progress import compiling
 
 __all__ = [
     "brief_entry_point",
     "call_at",
     "copied",
+    "copy_into",
     "count_bits",
     "entry_point",
     "half_word_at",

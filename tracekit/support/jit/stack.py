@@ -24,29 +24,39 @@ def on_stack(kind: np.dtype) -> Any:
     return _as_interpreted(np.zeros(1, kind)[0])
 
 
+@interpreted
+def copy_into(target: Any, source: Any) -> None:
+    """Of two records of one type. numba's own way takes them apart into bytes."""
+    for name in source._fields.dtype.names:
+        target[name] = source[name]
+
+
 def copied(record: Any) -> Any:
-    """For settings, in a loop that reads some only now and then. LLVM can then keep them all in registers."""
-    return record
-
-
-def _room_for(context: Any, builder: Any, kind: Any) -> Any:
-    with builder.goto_entry_block():
-        room = builder.alloca(context.get_data_type(kind))
-    room.align = 64
-    return room
+    """A copy on the stack, of settings or sums that a loop uses. LLVM can keep its fields in registers."""
+    return _as_interpreted(np.array([getattr(record, "_fields", record)])[0])
 
 
 type_callable(on_stack)(lambda context: lambda kind: kind.dtype)
 type_callable(copied)(lambda context: lambda record: record)
+type_callable(copy_into)(lambda context: lambda target, source: types.void if target == source else None)
 
 
 @lower_builtin(on_stack, types.DType)
 def _lower_on_stack(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return _room_for(context, builder, signature.return_type)
+    with builder.goto_entry_block():
+        room = builder.alloca(context.get_data_type(signature.return_type))
+    room.align = 64
+    return room
+
+
+@lower_builtin(copy_into, types.Record, types.Record)
+def _lower_copy_into(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    cgutils.raw_memcpy(builder, *arguments, context.get_constant(types.intp, signature.args[0].size), 1)
+    return context.get_dummy_value()
 
 
 @lower_builtin(copied, types.Record)
 def _lower_copied(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    room = _room_for(context, builder, signature.return_type)
-    cgutils.raw_memcpy(builder, room, arguments[0], context.get_constant(types.intp, signature.return_type.size), 1)
+    room = _lower_on_stack(context, builder, signature, ())
+    _lower_copy_into(context, builder, signature, (room, *arguments))
     return room
