@@ -87,7 +87,7 @@ class Chip:
         self.geometry, length = lay_out(l2)
         self._is_usual = bool(is_usual(l2, WIDE) and not (setup.gpu.l3.size or logs_dram or by_slice)) or None
         self.most_groups = 1 if logs_dram or (policy and "prefetch" in policy.hooks) else self.slicing.slices
-        steering = new_steering(policy, l2.copies * self.slicing.slices, self.slicing.slice_sets * l2.stride, l2.ways)
+        units, entries = l2.copies * self.slicing.slices, self.slicing.slice_sets * l2.stride
         l3, l3_length = lay_out(l3_geometry(setup.gpu, self.slicing.slices))
         self._state = _State(
             l2=self.geometry,
@@ -96,7 +96,7 @@ class Chip:
             has_partial=np.zeros(self.slicing.slices, bool),
             l3=l3,
             l3_tags=scratch(l3_length, dense=True),
-            steering=steering if setup.has_policy else None,
+            steering=new_steering(policy, units, entries, l2.ways) if setup.has_policy else None,
             long=new_long_sets(l2) if has_long_sets else None,
         )
         self._pending = scratch(self.slicing.slices * merging.PENDING_PER_SLICE, merging.PENDING_READ, dense=True)

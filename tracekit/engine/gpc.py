@@ -25,7 +25,7 @@ from tracekit.models.caches.slicing import Slicing
 from tracekit.models.machine import Record
 from tracekit.models.policies.steering import Steering, is_steered, new_steering
 from tracekit.models.scheduling import rounds
-from tracekit.models.sm.hardware import L1, REGIONS, Gpc, Outbox, gpc_caches, sm_records, start_launch, usual_l1
+from tracekit.models.sm.hardware import L1, REGIONS, Gpc, Outbox, gpc_layout, start_launch, usual_l1
 from tracekit.models.sm.instruction import Accesses, Instruction
 from tracekit.models.sm.issue import MOST_REQUESTS, issue
 from tracekit.models.sm.local import NOT_LOCAL, warp_slot
@@ -53,15 +53,15 @@ class _States(NamedTuple):
 
 class Gpcs:
     def __init__(self, setup: Setup, level: int, l2: np.ndarray, slicing: Slicing) -> None:
-        sms, self._machine, self._l2 = setup.topology.sms, setup.machine, l2
-        self.count = count = int(sms["gpc"].max()) + 1
-        caches, l1_forms, length = gpc_caches(setup.gpu, sms, setup.l1_forms)
+        self._machine, self._l2 = setup.machine, l2
+        self.count = count = setup.topology.gpcs
+        caches, l1_forms, length, sms = gpc_layout(setup.gpu, setup.l1_forms)
         self._tables = Tables(
             level=level,
             with_pc=setup.tapes_pcs(level),
             launches=setup.launches,
             l1_forms=l1_forms,
-            sms=sm_records(sms, caches),
+            sms=sms,
             buffers=setup.memory.buffers,
             paths=paths_of(setup.gpu),
             fetches=fetches_of(setup.gpu),
@@ -69,15 +69,17 @@ class Gpcs:
             seating=setup.seating,
             prices=prices_of(setup.gpu),
         )
-        l1, entries = caches[L1], (l1_forms["sets"] * l1_forms["stride"]).max(initial=0)
-        steering = new_steering(setup.gpu.l1.policy, count * l1["copies"], entries, l1_forms["ways"].max(initial=0))
+        steering, copies = None, caches[L1]["copies"]
+        if setup.has_policy:
+            entries = (l1_forms["sets"] * l1_forms["stride"]).max(initial=0)
+            steering = new_steering(setup.gpu.l1.policy, count * copies, entries, l1_forms["ways"].max(initial=0))
         self._states = _States(
-            steering=steering if setup.has_policy else None,
+            steering=steering,
             caches=np.tile(caches, (count, 1)),
             tags=scratch((count, length), dense=True),
             regions=np.zeros((count, REGIONS), bool),
             running=np.empty((count, 0), np.int64),
-            departures=np.zeros((count, sms["in_gpc"].max() + 3), departures.DEPARTURES),
+            departures=np.zeros((count, copies + 2), departures.DEPARTURES),
         )
         self._claimed = np.zeros(1, np.int64)
         self._latest_launch = np.full(count, rounds.NO_LAUNCH)

@@ -13,6 +13,7 @@ from tracekit.support.jit import inlined, low_product, shift_right, signed, unsi
 
 # The levels, named for what the keys FIRST and SECOND hold. Only the last is for the taps, and has the SM too.
 BY_LAUNCH, BY_BLOCK, BY_WARP, BY_PC, BY_BUFFER, BY_PC_AND_BUFFER, BY_PC_AND_PATH = range(7)
+BY_ANY_PC = BY_PC, BY_PC_AND_BUFFER, BY_PC_AND_PATH
 KEYS = 4
 LAUNCH, FIRST, SECOND, SM = range(KEYS)
 NO_SM = -1  # before the GPC stage, and at the levels that sum over SMs
@@ -45,11 +46,6 @@ class Source(NamedTuple):
 
 
 Key = tuple[int, int, int, int]
-
-
-@inlined
-def keyed_by_pc(level: int) -> bool:
-    return level in (BY_PC, BY_PC_AND_BUFFER, BY_PC_AND_PATH)
 
 
 @inlined

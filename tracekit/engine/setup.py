@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from tracekit.engine.buffers import BufferMap, buffer_map
-from tracekit.engine.ledger import keyed_by_pc
+from tracekit.engine.ledger import BY_ANY_PC
 from tracekit.gpu.occupancy import Residency, residency
 from tracekit.gpu.spec import Gpu
 from tracekit.models.access.tensor import boxes_of
@@ -31,7 +31,7 @@ class Setup:
     machine: np.ndarray
     topology: Topology
     launches: np.ndarray
-    l1_forms: list[tuple[int, int, int]]  # the (sets, ways, pool) that the launches' carve-outs give L1
+    l1_forms: tuple[tuple[int, int, int], ...]  # the (sets, ways, pool) that the launches' carve-outs give L1
     memory: BufferMap
     surfaces: np.ndarray
     boxes: np.ndarray
@@ -47,7 +47,7 @@ class Setup:
 
     def tapes_pcs(self, level: int) -> int:
         """1 if the tape needs each instruction's pc, else 0."""
-        return int(keyed_by_pc(level) or self.has_policy)
+        return int(level in BY_ANY_PC or self.has_policy)
 
     @property
     def seating(self) -> tuple[int, int]:
@@ -95,7 +95,7 @@ def set_up(trace: TraceFile, gpu: Gpu, shown: Collection[int], buffers: Sequence
         machine=machine_of(gpu),
         topology=topology_of(gpu),
         launches=launches,
-        l1_forms=list(l1_forms),
+        l1_forms=tuple(l1_forms),
         memory=memory,
         surfaces=np.array([surface(gpu.texture, texture) for texture in tables.textures], SURFACE),
         boxes=boxes_of(tables.tensor_maps),

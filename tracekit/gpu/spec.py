@@ -4,7 +4,8 @@ The defaults describe no real GPU: every quirk is off, and nothing is fitted. St
 one takes a new version of the file format (`load.py`), and a new setting's default must leave every count as it was.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from tracekit.gpu.policy import Policy
@@ -303,3 +304,15 @@ class Gpu:
     throughput: Throughput = Throughput()
     sustained: Sustained = Sustained()
     latency: Latency = Latency()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """A run looks its GPU up in many caches."""
+        return hash(tuple(getattr(self, item.name) for item in fields(self) if item.compare))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process hashes text differently."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}

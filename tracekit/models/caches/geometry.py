@@ -1,5 +1,6 @@
 """The shape of a cache or a TLB, and its place in an array of tags."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -71,8 +72,10 @@ def length_of(cache: Geometry) -> int:
     return -(-cache.copies * (cache.sets * cache.stride + POOL_STATE * (cache.pool > 0)) // 8) * 8
 
 
+@lru_cache(maxsize=64)
 def lay_out(*caches: Geometry) -> tuple[np.ndarray, int]:
-    """The caches as records, placed one after another, and the length of their array of tags."""
+    """The caches as records, placed one after another, and the length of their array of tags. Runs share
+    the records: copy them to change any."""
     records, at = [], 0
     for cache in caches:
         records.append(cache._replace(at=at))

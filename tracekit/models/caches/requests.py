@@ -4,6 +4,7 @@ It travels as a few integers, each in an array of its own, so that a loop over m
 access, the words that it writes, its *target* (see `slicing.py`), and its *sender*, which says all the rest.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,6 +144,7 @@ def is_on_host(route: int) -> bool:
     return route in (HOST, HOST_UNCACHED)
 
 
+@lru_cache(maxsize=64)
 def fetches_of(gpu: Gpu) -> np.ndarray:
     """The sectors that a miss reads, by those that its instruction's hint asks for."""
     least = max(gpu.l2.sector, gpu.l2.fetch) // SECTOR_BYTES

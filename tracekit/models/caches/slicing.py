@@ -4,6 +4,7 @@ A line and its copies have the same slice number in every partition, so everythi
 one number, and slices can run on different threads.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from tracekit.gpu.spec import Gpu
@@ -27,6 +28,7 @@ class Slicing(NamedTuple):
     scatters_copies: int
 
 
+@lru_cache(maxsize=64)
 def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
     """A partition is a copy."""
     l2, built = gpu.l2, max(gpu.l2.slices // gpu.l2.partitions, 1)

@@ -1,6 +1,6 @@
 """The caches and TLBs of one GPC, in one array of tags, and what the GPC sends to the rest of the chip."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from tracekit.models.caches.requests import from_sm
 from tracekit.models.hashing import is_direct
 from tracekit.models.machine import Record, choice, integers
 from tracekit.models.policies.steering import Steering, empty_unit
-from tracekit.models.scheduling.topology import PER_CHIP, PER_SM, PER_TPC, SM
+from tracekit.models.scheduling.topology import PER_CHIP, PER_SM, PER_TPC, SM, topology_of
 from tracekit.models.translation.tlb import tlb_geometry
 from tracekit.support.jit import inlined, unsigned
 from tracekit.support.jit.vectors import NARROW
@@ -55,11 +55,17 @@ class Outbox(NamedTuple):
     sent: Record  # with OUTBOX_FIELDS, and the `round`
 
 
-def gpc_caches(
-    gpu: Gpu, sms: np.ndarray, l1_forms: Sequence[tuple[int, int, int]]
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The geometries, that of L1 for each of its (sets, ways, pool), and the tags' length with the largest L1."""
-    seed = gpu.schedule.seed
+class GpcLayout(NamedTuple):
+    caches: np.ndarray  # their geometries
+    l1_forms: np.ndarray  # that of L1 for each of its shapes
+    length: int  # of the tags, with the largest L1
+    sms: np.ndarray  # the topology's, with what their instructions need to know besides
+
+
+@lru_cache(maxsize=64)
+def gpc_layout(gpu: Gpu, l1_forms: tuple[tuple[int, int, int], ...]) -> GpcLayout:
+    """Each form of L1 is its (sets, ways, pool)."""
+    seed, sms = gpu.schedule.seed, topology_of(gpu).sms
     copies = {"sm": int(sms["in_gpc"].max()) + 1, "tpc": int(sms["tpc"].max()) + 1, "cluster": 1, "chip": 0}
     forms = [cache_geometry(gpu.l1, sets, ways, seed, pool=pool, copies=copies["sm"]) for sets, ways, pool in l1_forms]
     caches = {L1: max(forms, key=length_of, default=Geometry())}
@@ -71,11 +77,10 @@ def gpc_caches(
     for level, tlb in enumerate((gpu.tlb1, gpu.tlb2, gpu.tlb3)):
         caches[TLB + level] = tlb_geometry(tlb, copies[tlb.scope])
     records, length = lay_out(*(caches[position] for position in range(len(caches))))
-    return records, np.array(forms, GEOMETRY), length
+    return GpcLayout(records, np.array(forms, GEOMETRY), length, _sm_records(sms, records))
 
 
-def sm_records(sms: np.ndarray, caches: np.ndarray) -> np.ndarray:
-    """The topology's SMs, with what their instructions need to know besides."""
+def _sm_records(sms: np.ndarray, caches: np.ndarray) -> np.ndarray:
     records, tlb = np.empty(len(sms), _SM), Geometry(*caches[TLB].item())
     records[list(SM.names or ())], records["number"] = sms, np.arange(len(sms))
     records["sender"] = from_sm(sms["gpc"], sms["partition"])
