@@ -1,5 +1,6 @@
 """Sums the engine's tallies by key, as they come, in bounded memory."""
 
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 from tracekit.analysis.metrics import COUNT_NAMES
 
 KEYS = ("launch", "first", "second")
-_BATCH_ROWS = 1 << 17
+_BATCH_ROWS, _MOST_WAITING = 1 << 17, 1 << 10
 
 
 @cache
@@ -20,15 +21,29 @@ class DenseSums:
     """For keys that are positions in a short table, such as that of the launches."""
 
     def __init__(self, size: int) -> None:
-        self.totals = np.zeros((size, len(COUNT_NAMES)), np.int64)
+        self._totals = np.zeros((size, len(COUNT_NAMES)), np.int64)
+        # Most tallies have a row or two. They are added up together, since each sum must queue for the GIL.
+        self._waiting: defaultdict[tuple[str, ...], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        self._rows = 0
 
     def add(self, positions: np.ndarray, counts: np.ndarray, names: tuple[str, ...]) -> None:
         if len(positions):
+            self._waiting[names].append((positions.copy(), counts.copy()))  # not views of something large
+            self._rows += len(positions)
+        if self._rows >= _MOST_WAITING:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        for names, tallies in self._waiting.items():
+            positions, counts = map(np.concatenate, zip(*tallies, strict=True))
             cells = positions[:, None] * len(COUNT_NAMES) + _columns_of(names)
-            np.add.at(self.totals.reshape(-1), cells.reshape(-1), counts.reshape(-1))
+            np.add.at(self._totals.reshape(-1), cells.reshape(-1), counts.reshape(-1))
+        self._waiting.clear()
+        self._rows = 0
 
     def columns(self, positions: np.ndarray | slice) -> dict[str, np.ndarray]:
-        return dict(zip(COUNT_NAMES, self.totals[positions].T.copy(), strict=True))
+        self._add_waiting()
+        return dict(zip(COUNT_NAMES, self._totals[positions].T.copy(), strict=True))
 
 
 class KeyedSums:

@@ -19,7 +19,6 @@ from tracekit.models.caches.sets import start_of
 from tracekit.models.caches.slicing import l2_geometry
 from tracekit.models.machine import integers
 from tracekit.models.policies.steering import Steering, new_steering
-from tracekit.models.timing import records
 from tracekit.support.allocate import grown, scratch, zeros
 from tracekit.support.jit import (
     copied,
@@ -58,7 +57,6 @@ class Served(NamedTuple):
 
     counts: np.ndarray  # [account, partition, slice, counter]; every GPC's accounts, then one for each step
     first_slice: int  # unless they are kept by slice, the counts are all in this one, of the first partition
-    sums: np.ndarray  # [round]
     log: np.ndarray  # of DRAM accesses, if kept
 
 
@@ -102,8 +100,9 @@ class Chip:
         self._pending = scratch(self.slicing.slices * merging.PENDING_PER_SLICE, merging.PENDING_READ, dense=True)
         self._busy_lines = np.zeros(self.slicing.slices * merging.BUSY_PER_SLICE, merging.BUSY_LINE)
 
-    def run(self, epoch: ChipEpoch, group: int, groups: int) -> Served:
-        outputs = epoch.outputs
+    def run(self, epoch: ChipEpoch, group: int, sums: np.ndarray) -> Served:
+        """`sums` has a row of CHIP_ROUND for each group, all 0, and this group fills in its own."""
+        outputs, groups = epoch.outputs, len(sums)
         first_accounts = epoch.first_accounts
         first_slice, end_slice = (edge * self.slicing.slices // groups for edge in (group, group + 1))
         partitions, slices = (int(self.geometry[0]["copies"]), end_slice - first_slice) if self._by_slice else (1, 1)
@@ -122,7 +121,7 @@ class Chip:
             round_sizes=np.zeros(len(outputs.progress), np.int64),
             pending=self._pending,
             busy_lines=self._busy_lines,
-            sums=zeros(epoch.rounds, records.CHIP_ROUND),
+            sums=sums[group],
             progress=np.zeros(1, _PROGRESS),
             log=scratch(2 * _MOST_LOGGED if self._logs_dram else 0, DRAM_ACCESS),
         )
@@ -131,7 +130,7 @@ class Chip:
         inbox = Inbox._make([*(getattr(outputs, name).ravel() for name in Inbox._fields[:-1]), outputs.rounds])
         while not _run_slices(self._machine, self._is_usual, self._state, inbox, work):
             work = work._replace(log=grown(work.log))
-        return Served(counts, first_slice, work.sums, work.log[: work.progress[0]["logged"]])
+        return Served(counts, first_slice, work.log[: work.progress[0]["logged"]])
 
 
 @entry_point

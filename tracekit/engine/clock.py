@@ -28,6 +28,7 @@ TIMED_ROUND = record_type(
 )
 _SPAN = record_type(start=np.int64, end=np.int64, busy=(np.float64, len(UNITS)))  # of a launch, in ticks
 _LOOK_AHEAD = 12  # turns; another core has written them
+_HOTTEST = (CHIP_ROUND.names or ()).index("hottest")
 _STATE = integers("launch", "latest")  # the last launch to begin, and the end of all work so far
 
 
@@ -63,20 +64,20 @@ class Clock:
         self._state = _State(np.array([(-1, 0)], _STATE), clocks, free, atomics, setup.launches, self.spans)
         self._machine, self._prices = setup.machine, prices_of(setup.gpu)
 
-    def run(self, outputs: Outputs, parts: list[np.ndarray]) -> Timed:
-        """`parts` are the chip's sums, from each group of slices."""
-        chip = parts[0]
-        if len(parts) > 1:
-            chip = sum(part.view(np.int64) for part in parts).view(CHIP_ROUND)  # type: ignore[union-attr]
-            chip["hottest"] = np.maximum.reduce([part["hottest"] for part in parts])
-        timed = Timed(zeros(len(chip), TIMED_ROUND), chip)
-        _time_rounds(self._machine, self._prices, self._state, outputs, timed)
+    def run(self, outputs: Outputs, sums: np.ndarray) -> Timed:
+        """`sums` are the chip's, [group of slices, round]. They are added up in the first row."""
+        timed = Timed(zeros(sums.shape[1], TIMED_ROUND), sums[0])
+        numbers = sums.view(np.int64).reshape(*sums.shape, -1)
+        _time_rounds(self._machine, self._prices, self._state, outputs, numbers, timed)
         return timed
 
 
 @entry_point
-def _time_rounds(machines: np.ndarray, prices: Prices, state: _State, outputs: Outputs, timed: Timed) -> None:
+def _time_rounds(
+    machines: np.ndarray, prices: Prices, state: _State, outputs: Outputs, groups: np.ndarray, timed: Timed
+) -> None:
     record = state.record[0]
+    _add_groups(groups)
     for now in range(len(timed.rounds)):
         row, sums, first_start, earliest = timed.rounds[now], timed.chip[now], warps.NEVER, warps.NEVER
         requests = reads = packets = jumps = 0
@@ -106,6 +107,16 @@ def _time_rounds(machines: np.ndarray, prices: Prices, state: _State, outputs: O
             row.begin, row.end = begin - span.start, end - span.start
             for unit in range(len(row.busy)):
                 span.busy[unit] += row.busy[unit]
+
+
+@inlined
+def _add_groups(sums: np.ndarray) -> None:
+    """`sums` is [group, round, field of CHIP_ROUND]."""
+    for group in range(1, len(sums)):
+        for now in range(sums.shape[1]):
+            total, part = sums[0, now], sums[group, now]
+            for field in range(len(total)):
+                total[field] = max(total[field], part[field]) if field == _HOTTEST else total[field] + part[field]
 
 
 @inlined

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.engine.chip import Chip, ChipEpoch, Served
-from tracekit.engine.clock import Clock, Timed
+from tracekit.engine.clock import Clock
 from tracekit.engine.ledger import FIRST, Tally
 from tracekit.engine.mmu import MmuStage
 from tracekit.engine.outputs import Outputs
@@ -16,10 +16,12 @@ from tracekit.engine.setup import Setup
 from tracekit.engine.workers import CHIP, FEW_THREADS, SERIAL, Task, Workers
 from tracekit.models.caches.copies import FLUSH
 from tracekit.models.counters import GPC_COUNTERS, MMU_COUNTERS, SLICE_COUNTERS
+from tracekit.models.timing.records import CHIP_ROUND
+from tracekit.support.allocate import zeros
 
 _EPOCHS_IN_FLIGHT = 2  # so that no thread is idle while another ends a long task
 # Each group of slices looks through all the requests, and its task costs as much as some thousands of them.
-_MOST_GROUPS, _LEAST_REQUESTS = 8, 1 << 13
+_MOST_GROUPS, _LEAST_REQUESTS = 10, 1 << 13
 
 
 class _InFlight(NamedTuple):
@@ -43,16 +45,16 @@ class LateStages:
 
     def start(self, epoch: ChipEpoch, is_reading: bool) -> None:
         pool, outputs, groups = self._pool, epoch.outputs, self._groups_for(epoch, is_reading)
-        last = list(self._in_flight)[-1:]
+        last, sums = list(self._in_flight)[-1:], zeros((groups, epoch.rounds), CHIP_ROUND)
         earlier = [task for other in last for task in other.slices]
         slices = [
             pool.submit(
-                CHIP, self.chip.run, epoch, group, groups, after=[earlier[group]] if len(earlier) == groups else earlier
+                CHIP, self.chip.run, epoch, group, sums, after=[earlier[group]] if len(earlier) == groups else earlier
             )
             for group in range(groups)
         ]
         mmu = pool.submit(SERIAL, self._mmu.run, epoch, after=[other.mmu for other in last])
-        clock = pool.submit(SERIAL, self._time, outputs, slices, after=[*slices, *(other.clock for other in last)])
+        clock = pool.submit(SERIAL, self.clock.run, outputs, sums, after=[*slices, *(other.clock for other in last)])
         self._in_flight.append(_InFlight(epoch, slices, mmu, clock))
 
     def _groups_for(self, epoch: ChipEpoch, is_reading: bool) -> int:
@@ -63,9 +65,6 @@ class LateStages:
             return 1
         copied = epoch.steps["bytes"].sum() >> 7
         return int(min(most, 1 + (epoch.outputs.progress["requests"].sum() + copied) // _LEAST_REQUESTS))
-
-    def _time(self, outputs: Outputs, slices: list[Task]) -> Timed:
-        return self.clock.run(outputs, [task.value.sums for task in slices])
 
     def reports(self, *, is_last: bool = False) -> Iterator[Report]:
         """Of the epochs that are done, and of as many more as must be waited for."""
@@ -79,7 +78,8 @@ class LateStages:
         epoch, slices, mmu, clock = oldest
         outputs, steps = epoch.outputs, epoch.steps
         served: list[Served] = list(map(self._pool.result, slices))
-        chip = np.hstack([sum(part.counts.sum(axis=(1, 2)) for part in served), self._pool.result(mmu)])
+        in_slices = sum(part.counts.sum(axis=(1, 2)) if self._by_slice else part.counts[:, 0, 0] for part in served)
+        chip = np.hstack([in_slices, self._pool.result(mmu)])
         keys, in_gpcs = outputs.joined(outputs.keys), outputs.joined(outputs.counts)
         names, accounts, is_copy = SLICE_COUNTERS + MMU_COUNTERS, len(keys), steps["action"] != FLUSH
         return Report(

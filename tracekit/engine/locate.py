@@ -8,19 +8,20 @@ from tracekit.engine.buffers import FINE, NO_BUFFER, NOT_RESIDENT, OUTSIDE, Buff
 from tracekit.engine.templates import Templates
 from tracekit.models.machine import integers
 from tracekit.support.allocate import scratch, zeros
-from tracekit.support.jit import inlined, routine, trailing_zeros, unsigned
+from tracekit.support.hashes import MIXER
+from tracekit.support.jit import inlined, low_product, routine, shift_right, trailing_zeros, unsigned
 from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows, expand_lanes
 from tracekit.trace.traits import IS_BULK, IS_PREFETCH, IS_TENSOR
 
 # `furthest` is the highest end so far. From `address` to `alone_until`, no other buffer overlaps it.
 _LIVE = integers("address", "furthest", "alone_until", "buffer")
-_RECENT, _RECENT_SHIFT = 256, 16
+_RECENT_BITS, _REGION_SHIFT = 8, 16
 
 
 class Search(NamedTuple):
     live: np.ndarray
-    recent: np.ndarray  # [some bits of an address]: where in `live` the last search for one ended, plus 1
+    recent: np.ndarray  # [hash of an address]: where in `live` the last search for one ended, plus 1
 
 
 @inlined
@@ -42,7 +43,10 @@ def _list_live(memory: BufferMap, launch: int, live: np.ndarray) -> int:
 @inlined
 def _buffer_at(buffers: np.ndarray, search: Search, address: int) -> int:
     """Where buffers overlap, the one listed last holds the address, so that a user's overrides the trace's."""
-    (live, recent), slot = search, unsigned((address >> _RECENT_SHIFT) & (_RECENT - 1))
+    (live, recent), slot = (
+        search,
+        unsigned(shift_right(low_product(address >> _REGION_SHIFT, MIXER), 64 - _RECENT_BITS)),
+    )
     if 0 < recent[slot] <= len(live):
         guess = live[unsigned(recent[slot] - 1)]
         if guess.address <= address < guess.alone_until:
@@ -88,7 +92,7 @@ class Located(NamedTuple):
 def room_to_locate(memory: BufferMap, count: int) -> tuple[Search, Located]:
     checked = count if memory.complete or memory.buffers["sparse"].any() else 0
     located = Located(scratch(count, np.int32), zeros(checked, np.int8), scratch(checked))
-    return Search(np.empty(len(memory.by_address), _LIVE), zeros(_RECENT)), located
+    return Search(np.empty(len(memory.by_address), _LIVE), zeros(1 << _RECENT_BITS)), located
 
 
 @routine

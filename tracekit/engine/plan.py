@@ -17,11 +17,15 @@ from tracekit.models.scheduling import waits
 from tracekit.models.scheduling.placement import Dispatcher, new_dispatcher, place, set_finish
 from tracekit.models.scheduling.rounds import BLOCK, WARP
 from tracekit.support.allocate import grown
-from tracekit.support.jit import entry_point, inlined, routine, unsigned
+from tracekit.support.jit import brief_entry_point, copy_into, entry_point, inlined, routine, unsigned
 
 MOST_CHUNKS = 4  # that are placed in one call, after which the caller must queue for the GIL
 # The last cluster is open: later rows may still add to it.
-_PROGRESS = integers("blocks", "warps", "signals", "open_blocks", "open_warps", "open_marks", "open_signals")
+# Before the first of the plan's blocks and of its warps lie finished ones.
+_PROGRESS = integers(
+    *("blocks", "warps", "signals", "open_blocks", "open_warps", "open_marks", "open_signals"),
+    *("first_block", "first_warp"),
+)
 
 
 class Epoch(NamedTuple):
@@ -71,11 +75,11 @@ class Planner:
 
     @property
     def blocks(self) -> np.ndarray:
-        return self._plan.blocks[: self._progress["blocks"]]
+        return self._plan.blocks[self._progress["first_block"] : self._progress["blocks"]]
 
     @property
     def warps(self) -> np.ndarray:
-        return self._plan.warps[: self._progress["warps"]]
+        return self._plan.warps[self._progress["first_warp"] : self._progress["warps"]]
 
     @property
     def signals(self) -> np.ndarray:
@@ -87,16 +91,17 @@ class Planner:
         return self._dispatcher.launch_rounds["start"]
 
     def before(self, end_round: int) -> tuple[np.ndarray, np.ndarray]:
-        """The unfinished blocks that start before this round, and their warps."""
+        """The unfinished blocks that start before this round, and the plan's warps up to their last."""
         blocks = self.blocks
         count = bisect_left(blocks["start"], end_round)
-        return blocks[:count], self.warps[: blocks["first_warp"][count] if count < len(blocks) else None]
+        end = blocks["first_warp"][count] if count < len(blocks) else self._progress["warps"]
+        return blocks[:count], self._plan.warps[:end]
 
     def _needs(self, chunks: Sequence[Chunk]) -> dict[str, int]:
         """The arrays that are too short for some chunks, and the lengths that they need."""
         pieces, marks = sum(len(chunk.pieces) for chunk in chunks), sum(len(chunk.marks) for chunk in chunks)
         more_signals = sum(chunk.signals for chunk in chunks)
-        blocks, warps, signals, _, open_warps, open_marks, open_signals = self._progress.tolist()
+        blocks, warps, signals, _, open_warps, open_marks, open_signals, *_ = self._progress.tolist()
         needs = {
             "blocks": blocks + pieces,
             "warps": warps + pieces,
@@ -112,9 +117,11 @@ class Planner:
         return {name: size for name, size in self._needs(chunks).items() if name in ("blocks", "warps", "signals")}
 
     def make_room(self, needs: dict[str, int]) -> None:
+        spare = {"signals": self._forget_signals()} if "signals" in needs else {}
+        if "blocks" in needs or "warps" in needs:
+            spare["blocks"], spare["warps"] = self.move_to_front()
         for name, size in needs.items():
-            if name == "signals":
-                size -= self._forget_signals()
+            size -= spare.get(name, 0)
             if len(array := getattr(self._plan, name)) < 2 * size:
                 self._plan = self._plan._replace(**{name: grown(array, at_least=max(2 * size, self._least_room))})
 
@@ -127,6 +134,18 @@ class Planner:
             position += len(chunk.cells)
         self._advance(arrivals)
         self.horizon = int(self._dispatcher.state[0]["now"])
+
+    def move_to_front(self) -> tuple[int, int]:
+        """Of their arrays, the unfinished blocks and warps. Returns how far each have moved."""
+        progress, blocks, warps = self._progress, self.blocks, self.warps
+        first_block, first_warp = int(progress["first_block"]), int(progress["first_warp"])
+        if first_block:
+            blocks["first_warp"] -= first_warp
+            for array, unfinished in ((self._plan.blocks, blocks), (self._plan.warps, warps)):
+                array.view(np.uint8)[: unfinished.nbytes] = unfinished.view(np.uint8)  # numpy copies records by field
+            progress["blocks"], progress["warps"] = len(blocks), len(warps)
+            progress["first_block"] = progress["first_warp"] = 0
+        return first_block, first_warp
 
     def _forget_signals(self) -> int:
         """Those that every warp has passed. Returns their number."""
@@ -174,6 +193,7 @@ def _plan_blocks(
                 _close_cluster(dispatcher, plan)
             block = plan.blocks[progress.blocks]
             block.launch, block.block, block.first_warp, block.warps = piece.launch, piece.block, progress.warps, 0
+            block.cells = 0
             place(machines[0], launches, dispatcher, block, joins)
             progress.blocks, progress.open_blocks = progress.blocks + 1, progress.open_blocks + 1
         _add_piece(plan, arrivals, index)
@@ -228,6 +248,7 @@ def _add_piece(plan: _Plan, arrivals: _Arrivals, index: int) -> None:
     if index + 1 < len(pieces):
         end, end_mark = start + pieces[unsigned(index + 1)].start, pieces[unsigned(index + 1)].first_mark
     plan.warps[unsigned(warps - 1)].end, signals = end, 0
+    block.cells += end - start - piece.start
     for position in range(unsigned(piece.first_mark), unsigned(end_mark)):
         plan.marks[unsigned(open_marks)] = marks[position]
         plan.marks[unsigned(open_marks)].turns += earlier_turns
@@ -237,16 +258,32 @@ def _add_piece(plan: _Plan, arrivals: _Arrivals, index: int) -> None:
     progress.signals, progress.open_signals = progress.signals + signals, progress.open_signals + signals
 
 
-@entry_point
+@brief_entry_point
 def _drop_finished(plan: _Plan, now: int) -> None:
+    """The few blocks that have started and go on move up to the many that have not started, which stay in place."""
     progress, blocks, warps = plan.progress[0], plan.blocks, plan.warps
-    total, progress.blocks, progress.warps = progress.blocks, 0, 0
-    for index in range(total):
-        if blocks[index].finish > now:
-            blocks[progress.blocks] = blocks[index]
-            block = blocks[progress.blocks]
-            for offset in range(block.warps):
-                warps[progress.warps + offset] = warps[block.first_warp + offset]
-            block.first_warp = progress.warps
-            progress.blocks += 1
-            progress.warps += block.warps
+    first = progress.first_block
+    while first < progress.blocks and blocks[unsigned(first)].start < now:
+        first += 1
+    first_warp = blocks[first].first_warp if first < progress.blocks else progress.warps
+    for index in range(first - 1, progress.first_block - 1, -1):
+        block = blocks[unsigned(index)]
+        if block.finish > now:
+            first, first_warp = first - 1, first_warp - block.warps
+            for offset in range(block.warps - 1, -1, -1):
+                copy_into(warps[unsigned(first_warp + offset)], warps[unsigned(block.first_warp + offset)])
+            block.first_warp = first_warp
+            copy_into(blocks[unsigned(first)], block)
+    progress.first_block, progress.first_warp = first, first_warp
+
+
+@brief_entry_point
+def cells_between(blocks: np.ndarray, first_round: int, end_round: int) -> int:
+    """About how many these blocks use in some rounds, if each uses its own evenly."""
+    cells = 0.0
+    for block in blocks:
+        if block.start >= end_round:
+            break
+        rounds = min(block.finish, end_round) - max(block.start, first_round)
+        cells += block.cells * rounds / max(block.finish - block.start, 1)
+    return int(cells)

@@ -19,7 +19,7 @@ from tracekit.engine.gpc import Gpcs
 from tracekit.engine.late_stages import LateStages
 from tracekit.engine.ledger import BY_LAUNCH
 from tracekit.engine.outputs import Outputs, new_outputs
-from tracekit.engine.plan import MOST_CHUNKS, Epoch, Planner
+from tracekit.engine.plan import MOST_CHUNKS, Epoch, Planner, cells_between
 from tracekit.engine.previous import Previous, last_row
 from tracekit.engine.report import Report
 from tracekit.engine.setup import Setup
@@ -78,7 +78,9 @@ def simulate(
     if Gpcs.is_uncompiled():
         compile_ahead(lambda: _rehearse(setup), threads)
     limits = limits._replace(epoch_cells=limits.epoch_cells * min(max(threads // 4, 1), limits.most_scale))
-    store = TapeStore(limits.memory_cells, 1 << (23 if threads >= 8 else 20))  # to grow it holds up every thread
+    store = TapeStore(
+        limits.memory_cells, limits.memory_cells if threads >= 8 else 1 << 20
+    )  # to grow it holds up every thread
     with keeping_all(lingers=threads > FEW_THREADS), closing(store), closing(Workers(threads)) as pool:
         yield from _Pipeline(setup, _Options(level, limits, tap, by_slice, advance), pool, store).reports()
 
@@ -203,23 +205,20 @@ class _Pipeline:
         planner, limits = self._planner, self._limits
         rounds = min(planner.horizon - self._now, self._most_rounds)
         self._most_rounds = min(2 * self._most_rounds, limits.epoch_rounds)
-        blocks, warps = planner.before(self._now + rounds)
+        blocks, _ = planner.before(self._now + rounds)
         # A window costs a page fault, so epochs from disk are longer.
         target = min(2 * limits.epoch_cells, _MOST_EPOCH_CELLS) if self._store.on_disk else limits.epoch_cells
         if self._store.end - self._oldest_cell() <= target or not len(blocks):
             return rounds
-        left = np.add.reduceat(warps["end"] - warps["cursor"], blocks["first_warp"])
-        starts = np.maximum(blocks["start"], self._now)
-        while (
-            rounds > 1
-            and (left * np.clip((self._now + rounds - starts) / (blocks["finish"] - starts), 0, 1)).sum() > target
-        ):
+        while rounds > 1 and cells_between(blocks, self._now, self._now + rounds) > target:
             rounds = rounds * 2 // 3
             self._most_rounds = rounds * 3 // 2 + 1  # the next search starts near its answer
         return rounds
 
     def _start_epoch(self, rounds: int) -> Epoch:
         planner, store, spares = self._planner, self._store, self._late.spare_outputs
+        if store.on_disk:
+            planner.move_to_front()
         while True:
             blocks, warps = planner.before(self._now + rounds)
             windows = store.windows(warps, rounds) if store.on_disk else warps
@@ -235,8 +234,8 @@ class _Pipeline:
         return epoch
 
     def _start_gpcs(self, epoch: Epoch, outputs: Outputs) -> list[Task]:
-        most_cells = int(epoch.warps["end"][-1] - epoch.warps["cursor"][0]) if len(epoch.warps) else 0
-        count = min(self._pool.threads, self._gpcs.count, 1 + most_cells // _LEAST_CELLS)
+        cells = cells_between(epoch.blocks, epoch.first_round, epoch.end_round)
+        count = min(self._pool.threads, self._gpcs.count, 1 + cells // _LEAST_CELLS)
         return [self._pool.submit(GPCS, self._gpcs.run, epoch, outputs, after=self._copying) for _ in range(count)]
 
     def _new_outputs(self) -> Outputs:

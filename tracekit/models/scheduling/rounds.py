@@ -14,6 +14,7 @@ NO_LAUNCH = -1
 
 BLOCK = integers(
     *("launch", "block", "sm", "gpc", "slot", "start", "finish", "first_warp", "warps"),
+    "cells",  # of its warps' tapes
     "backwards",  # its warps take their turns from the last to the first
     "in_step",  # the latest round that its warps began together: its first, or one after a barrier
     "sharers",  # blocks that an SM holds of its launch, if they are spread evenly

@@ -51,7 +51,7 @@ def _lower_on_stack(context: Any, builder: Any, signature: Any, arguments: Any) 
 
 @lower_builtin(copy_into, types.Record, types.Record)
 def _lower_copy_into(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    cgutils.raw_memcpy(builder, *arguments, context.get_constant(types.intp, signature.args[0].size), 1)
+    cgutils.raw_memmove(builder, *arguments, context.get_constant(types.intp, signature.args[0].size), 1)
     return context.get_dummy_value()
 
 
