@@ -115,7 +115,7 @@ def _prefetch_turn(inbox: Inbox, work: Work, first: int, with_words: int) -> Non
         prefetch_to_read(inbox.senders, position)
         if with_words:
             prefetch_to_read(inbox.words, position)
-        own &= -2 << min((position | 7) - first, 63)  # on to the host's next line
+        own &= ~shift_right(-1, max(63 - ((position | 7) - first), 0))  # on to the host's next line
 
 
 @inlined
