@@ -98,6 +98,8 @@ class CodeCache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Unlike numba's, this does not first import the whole compiler (0.4 s), which loading does not need."""
+        if self.is_empty():
+            return None
         for data in _stored(f"{self._stem}+{_version(self._folder)}{self._ending(signature, context)}"):
             compiled = CompileResult._rebuild(context, *pickle.loads(data))
             if tuple(compiled.signature.args) == tuple(signature):  # two types may have one name
