@@ -4,11 +4,11 @@ import numpy as np
 
 from tracekit.models.caches.geometry import Geometry, hashed_as, loaded
 from tracekit.models.caches.requests import unpacked
-from tracekit.models.caches.slicing import Slicing, target_of, with_homes
+from tracekit.models.caches.slicing import Slicing, dealt, hashed
 from tracekit.models.hashing import XOR
 from tracekit.models.machine import Record
 from tracekit.models.sectors import USUAL_LINE_SHIFT
-from tracekit.support.jit import inlined, routine, unsigned
+from tracekit.support.jit import inlined, routine, signed, unsigned
 
 _NEAR_BITS = 12  # requests within 4 KiB are taken to find their DRAM page open
 
@@ -17,20 +17,19 @@ _NEAR_BITS = 12  # requests within 4 KiB are taken to find their DRAM page open
 def address_requests(
     l2: Record, slicing: Slicing, accesses: np.ndarray, senders: np.ndarray, targets: np.ndarray
 ) -> None:
-    """With the usual constants, the loop becomes vector instructions."""
-    usual = hashed_as(l2, USUAL_LINE_SHIFT, XOR)
-    if l2.line_shift != USUAL_LINE_SHIFT or l2.set_hash != XOR or slicing.homes > 2:
-        _address(loaded(l2), slicing, accesses, senders, targets)
-    elif slicing.homes == 2:
-        _address(usual, with_homes(slicing, 2), accesses, senders, targets)
+    """With the usual constants, the loops become vector instructions. As one, they would wait for their results."""
+    if l2.line_shift == USUAL_LINE_SHIFT and l2.set_hash == XOR and slicing.homes <= 2:
+        _hash(hashed_as(l2, USUAL_LINE_SHIFT, XOR), 2 if slicing.homes == 2 else 1, accesses, senders, targets)
     else:
-        _address(usual, with_homes(slicing, 1), accesses, senders, targets)
+        _hash(loaded(l2), slicing.homes, accesses, senders, targets)
+    for position in range(unsigned(len(targets))):
+        targets[position] = dealt(slicing, signed(targets[position]))
 
 
 @inlined
-def _address(l2: Geometry, slicing: Slicing, accesses: np.ndarray, senders: np.ndarray, targets: np.ndarray) -> None:
+def _hash(l2: Geometry, homes: int, accesses: np.ndarray, senders: np.ndarray, targets: np.ndarray) -> None:
     for position in range(unsigned(len(accesses))):
-        targets[position] = target_of(l2, slicing, accesses[position], unpacked(senders[position], 0).near)
+        targets[position] = hashed(l2, homes, accesses[position], unpacked(senders[position], 0).near)
 
 
 @inlined

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tracekit.models.caches.geometry import Geometry
+from tracekit.models.caches.geometry import FOLD_BITS, Geometry
 from tracekit.models.machine import Record, choice
 from tracekit.support.hashes import MIXER
-from tracekit.support.jit import inlined, low_product, shift_right, unsigned
+from tracekit.support.jit import inlined, low_product, shift_right, signed, unsigned
 
 MODULO, XOR, RANDOM, PARITY = (choice("l2.set_hash", option) for option in ("modulo", "xor", "random", "parity"))
 # The index bits that each address bit above the index flips. The first three are those of the H100's L1. The others
@@ -34,9 +34,14 @@ def below(scrambled: int, limit: int) -> int:
 
 @inlined
 def _modulo_sets(cache: Geometry, value: int) -> int:
-    """Without the host's slow division, and in steps that vectors have too. The quotient is off by 1 at most."""
-    value = (value >> 32) * cache.wrap + (value & 0xFFFFFFFF)
-    remainder = value - int(value * (1 / cache.sets)) * cache.sets
+    """In steps that any vectors have, and without the host's slow division.
+
+    Folded once, the value is exact as a float. The quotient may then be off by 1, but by no more.
+    """
+    folded = np.float64(np.int32(value >> FOLD_BITS)) * cache.wrap + np.float64(
+        np.int32(value & ((1 << FOLD_BITS) - 1))
+    )
+    remainder = signed(np.int32(folded - np.floor(folded * (1 / cache.sets)) * cache.sets))
     return remainder + cache.sets if remainder < 0 else remainder - cache.sets if remainder >= cache.sets else remainder
 
 

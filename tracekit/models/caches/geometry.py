@@ -13,6 +13,7 @@ from tracekit.support.jit.vectors import NARROW, WIDE
 
 LRU, FIFO, RANDOM, SRRIP = (choice("l2.replacement", option) for option in ("lru", "fifo", "random", "srrip"))
 _MOST_WAYS = 0xFFFF
+FOLD_BITS = 30
 POOL_STATE = 2  # integers for each copy of a pooled cache
 
 
@@ -26,7 +27,7 @@ class Geometry(NamedTuple):
     pool: int = 0  # lines of data in one copy; 0 if every tag has its own
     set_hash: int = 0
     index_bits: int = 0
-    wrap: int = 0  # 2^32 modulo the sets
+    wrap: int = 0  # 2^FOLD_BITS modulo the sets
     seed: int = 0
     copies: int = 1
     scope: int = 0
@@ -51,7 +52,9 @@ def pooled_shape(lines: int, ways: int, tags: int) -> tuple[int, int, int]:
 
 def geometry(sets: int, ways: int, **fields: int) -> Geometry:
     stride = NARROW if ways <= NARROW else -(-ways // WIDE) * WIDE
-    return Geometry(sets, ways, stride, index_bits=(sets - 1).bit_length(), wrap=(1 << 32) % max(sets, 1), **fields)
+    return Geometry(
+        sets, ways, stride, index_bits=(sets - 1).bit_length(), wrap=(1 << FOLD_BITS) % max(sets, 1), **fields
+    )
 
 
 def cache_geometry(cache: Cache, sets: int, ways: int, seed: int, **fields: int) -> Geometry:

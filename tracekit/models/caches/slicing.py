@@ -41,15 +41,14 @@ def l2_geometry(gpu: Gpu) -> tuple[Geometry, Slicing]:
 
 
 @inlined
-def with_homes(slicing: Slicing, homes: int) -> Slicing:
-    return Slicing(
-        slicing.slices, slicing.slice_sets, slicing.per_slices, slicing.per_slice_sets, homes, slicing.scatters_copies
-    )
+def target_of(l2: Geometry, slicing: Slicing, access: int, near: int) -> int:
+    return dealt(slicing, hashed(l2, slicing.homes, access, near))
 
 
 @inlined
-def target_of(l2: Geometry, slicing: Slicing, access: int, near: int) -> int:
-    line, home, homes = line_within(access, l2.line_shift), near, slicing.homes
+def hashed(l2: Geometry, homes: int, access: int, near: int) -> int:
+    """Like a target, but with the set as the hash gives it."""
+    line, home = line_within(access, l2.line_shift), near
     if homes > 1:
         # Of as many neighbouring pieces as there are partitions, each gets one, so all its sets fill evenly.
         piece = shift_right(access, _PIECE_SHIFT)
@@ -57,15 +56,17 @@ def target_of(l2: Geometry, slicing: Slicing, access: int, near: int) -> int:
         home = piece - group * homes + below(scramble(group), homes)
         home -= homes * (home >= homes)
         line -= (piece - group) << (_PIECE_SHIFT - 5 - l2.line_shift)
-    return (_dealt(slicing, set_of(l2, line)) << _HOME_BITS) | home
+    return (set_of(l2, line) << _HOME_BITS) | home
 
 
 @inlined
-def _dealt(slicing: Slicing, index: int) -> int:
+def dealt(slicing: Slicing, hashed_target: int) -> int:
     """Neighbouring sets are in different slices. Each run of them begins at a random one, so no stride favours any."""
+    index, slices = set_in(hashed_target), slicing.slices
     run = (index * slicing.per_slices) >> _PER_SLICES_SHIFT
-    its_slice = index - run * slicing.slices + below(scramble(run), slicing.slices)
-    return (its_slice - slicing.slices if its_slice >= slicing.slices else its_slice) * slicing.slice_sets + run
+    its_slice = index - run * slices + below(scramble(run), slices)
+    its_slice -= slices * (its_slice >= slices)
+    return ((its_slice * slicing.slice_sets + run) << _HOME_BITS) | home_in(hashed_target)
 
 
 @inlined
