@@ -1,5 +1,6 @@
 """The engine against its plain twin, and against itself however the work is cut up."""
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -13,6 +14,10 @@ from tracekit.engine.run import Limits
 from tracekit.engine.store import TapeStore
 from tracekit.gpu.load import load_gpu
 from tracekit.models.counters import GPC_COUNTERS, MMU_COUNTERS, SLICE_COUNTERS
+from tracekit.trace.rows import make_rows
+from tracekit.trace.schema import GLOBAL, LOAD
+from tracekit.trace.tables import Launch, Tables
+from tracekit.trace.writer import write_trace
 
 CACHE_COUNTS = sorted({*GPC_COUNTERS, *SLICE_COUNTERS, *MMU_COUNTERS})
 LEVELS = ("kernel", "warp", "block", "pc", "sm", "buffer", "stream")
@@ -58,6 +63,20 @@ def test_blocks_too_long_for_memory_go_through_the_disk(tmp_path, monkeypatch):
     run_of(result).limits = Limits(epoch_cells=1 << 12, memory_cells=1 << 15)
     assert result.by("warp").equals(expected)
     assert len(windows) > 5
+
+
+@pytest.mark.parametrize("memory_cells", [1 << 10, 1 << 20])
+def test_a_block_may_outlast_thousands_that_start_after_it(memory_cells, tmp_path):
+    lengths = np.array([3000, *[1, 2, 5] * 1000])
+    block = np.repeat(np.arange(len(lengths)), lengths)
+    access = {"op": LOAD, "space": GLOBAL, "width": 4, "mask": 1, "address": np.arange(len(block)) % 701 * 128}
+    tables = Tables(launches=[Launch(0, "uneven", (len(lengths), 1, 1), (32, 1, 1))])
+    write_trace(tmp_path / "t.parquet", [make_rows(len(block), block=block, **access)], tables, group_rows=500)
+    whole, cut = (tracekit.analyze(tmp_path / "t.parquet", "h100", {"sm.count": 2}, by=None) for _ in range(2))
+    run_of(cut).limits = Limits(epoch_cells=256, memory_cells=memory_cells, epoch_rounds=9)
+    assert cut.by("block").equals(whole.by("block")) and cut.by("kernel").equals(whole.by("kernel"))
+    blocks = cut.by("block")  # each load either hits or is translated
+    assert (blocks["global_load_l1_hits"] + blocks["tlb_lookups"]).to_list() == lengths.tolist()
 
 
 @pytest.mark.parametrize("seed", range(6))

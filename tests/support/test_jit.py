@@ -15,6 +15,7 @@ import tracekit
 from tracekit.support import jit
 from tracekit.support.jit import vectors
 from tracekit.support.jit.compilers import EntryCompiler
+from tracekit.support.jit.plain import interpreted
 
 compiled_only = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="the compiler is off")
 
@@ -145,3 +146,25 @@ def test_analyze_counts_the_same_without_the_compiler(tmp_path):
     command = [sys.executable, "-W", "error", "-m", "tracekit", "analyze", trace, "--by", "pc", "-o", table]
     subprocess.run(command, env=environment, check=True, capture_output=True)
     assert pl.read_parquet(table).equals(tracekit.analyze(trace).by("pc"))
+
+
+PAIR = np.dtype([("total", np.int64), ("squares", np.int32, 4)], align=True)
+
+
+def on_the_stack(records):
+    own, scratch = jit.copied(records[0]), jit.on_stack(PAIR)
+    for n in range(4):
+        scratch.squares[n] = n * n
+        own.total += scratch.squares[n]
+    untouched = records[0].total
+    jit.copy_into(records[1], own)
+    return untouched
+
+
+@pytest.mark.parametrize("run", [interpreted, numba.njit], ids=["plain", "compiled"])
+def test_a_record_on_the_stack_is_a_copy_until_it_is_put_back(run):
+    if run is numba.njit and numba.config.DISABLE_JIT:
+        pytest.skip("the compiler is off")
+    records = np.array([(100, [1, 2, 3, 4]), (0, [0] * 4)], PAIR)
+    assert run(on_the_stack)(records) == 100
+    assert records["total"].tolist() == [100, 114] and records["squares"][1].tolist() == [1, 2, 3, 4]

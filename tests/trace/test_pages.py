@@ -98,3 +98,16 @@ def test_a_damaged_byte_is_left_to_arrow_or_changes_nothing(seed):
         outcomes.append(read(bytes(damaged), len(table)))
     assert None in outcomes
     assert all(outcome in (None, whole) for outcome in outcomes)
+
+
+@pytest.mark.parametrize("odd_row", [None, 0, 1, 150, 298, 299])
+@pytest.mark.parametrize("page_rows", [100, 1024])
+def test_a_plain_column_is_one_value_only_if_every_row_has_it(odd_row, page_rows):
+    warps, pcs = (
+        [value + (row == odd_row) * step for row in range(300)] for value, step in ((-7, 1 << 24), (5, 1 << 56))
+    )
+    others = {name: [None] * 300 for name in NAMES} | {"op": ["load"] * 300}
+    table = pa.table(others | {"warp": warps, "pc": pcs}, pa.schema([SCHEMA.field(name) for name in NAMES]))
+    plain = {"column_encoding": {"warp": "PLAIN", "pc": "PLAIN"}, "use_dictionary": ["op", "offsets"]}
+    data = written(table, random.Random(0), data_page_size=1, write_batch_size=page_rows, **plain)
+    assert read(data, 300) == expected(table)

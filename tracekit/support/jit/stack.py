@@ -28,7 +28,7 @@ def on_stack(kind: np.dtype) -> Any:
 def copy_into(target: Any, source: Any) -> None:
     """Of two records of one type. numba's own way takes them apart into bytes."""
     for name in source._fields.dtype.names:
-        target[name] = source[name]
+        target._fields[name] = source._fields[name]
 
 
 def copied(record: Any) -> Any:
