@@ -23,6 +23,7 @@ WALKER = integers(
     "signal",
     "block",  # a position in its cluster
     "is_held",  # at a block's barrier, or finished
+    "counter",  # the position of that of its next mark, once it has been looked for; else _UNUSED
 )
 COUNTER = integers("address", "number", "arrivals")
 _NEVER, _UNUSED = 1 << 62, -1
@@ -64,19 +65,19 @@ def cluster_rounds(cluster: Cluster, start: int) -> int:
     for counter in cluster.counters:
         counter.address = _UNUSED
     for walker in walkers:
-        walker.due = start - 1 + marks[walker.mark].turns
+        walker.due, walker.counter = start - 1 + marks[unsigned(walker.mark)].turns, _UNUSED
     now, is_stuck = start, False
     while True:
         for walker in walkers:
-            if not walker.is_held and walker.due <= now and marks[walker.mark].kind == WAIT:
-                is_open = _counter_of(cluster, marks[walker.mark]).arrivals >= marks[walker.mark].arrivals
+            if not walker.is_held and walker.due <= now and marks[unsigned(walker.mark)].kind == WAIT:
+                is_open = _counter_of(cluster, walker).arrivals >= marks[unsigned(walker.mark)].arrivals
                 if is_open or is_stuck:
                     _pass_signal(cluster, walker, now)
                     is_stuck = False
         for walker in walkers:
-            while not walker.is_held and walker.due <= now and marks[walker.mark].kind != WAIT:
-                if marks[walker.mark].kind == ARRIVE:
-                    _counter_of(cluster, marks[walker.mark]).arrivals += 1
+            while not walker.is_held and walker.due <= now and marks[unsigned(walker.mark)].kind != WAIT:
+                if marks[unsigned(walker.mark)].kind == ARRIVE:
+                    _counter_of(cluster, walker).arrivals += 1
                     _pass_signal(cluster, walker, now)
                 else:
                     walker.is_held = True
@@ -89,28 +90,32 @@ def cluster_rounds(cluster: Cluster, start: int) -> int:
 
 
 @routine
-def _position_of(counters: np.ndarray, address: int) -> int:
+def _position_of(counters: np.ndarray, numbered: np.ndarray, address: int) -> int:
+    """A barrier gets its counter and its number when it is first looked for."""
     position = scramble(address) & (len(counters) - 1)
-    while counters[position].address not in (address, _UNUSED):
+    while counters[unsigned(position)].address not in (address, _UNUSED):
         position = (position + 1) & (len(counters) - 1)
+    counter = counters[unsigned(position)]
+    if counter.address == _UNUSED:
+        counter.address, counter.number, counter.arrivals = address, numbered[0] % BARRIER_NUMBERS, 0
+        numbered[0] += 1
     return position
 
 
 @inlined
-def _counter_of(cluster: Cluster, mark: Record) -> Record:
-    counter = cluster.counters[_position_of(cluster.counters, signed(mark.address))]
-    if counter.address == _UNUSED:
-        counter.address, counter.number, counter.arrivals = mark.address, cluster.numbered[0] % BARRIER_NUMBERS, 0
-        cluster.numbered[0] += 1
-    return counter
+def _counter_of(cluster: Cluster, walker: Record) -> Record:
+    if walker.counter == _UNUSED:
+        address = signed(cluster.marks[unsigned(walker.mark)].address)
+        walker.counter = _position_of(cluster.counters, cluster.numbered, address)
+    return cluster.counters[unsigned(walker.counter)]
 
 
 @inlined
 def _pass_signal(cluster: Cluster, walker: Record, now: int) -> None:
     signal = cluster.signals[walker.signal]
-    signal.round, signal.barrier = now, _counter_of(cluster, cluster.marks[walker.mark]).number
-    walker.signal, walker.mark = walker.signal + 1, walker.mark + 1
-    walker.due = now + cluster.marks[walker.mark].turns
+    signal.round, signal.barrier = now, _counter_of(cluster, walker).number
+    walker.signal, walker.mark, walker.counter = walker.signal + 1, walker.mark + 1, _UNUSED
+    walker.due = now + cluster.marks[unsigned(walker.mark)].turns
 
 
 @inlined
@@ -121,10 +126,10 @@ def _open_barriers(walkers: np.ndarray, marks: np.ndarray, now: int) -> None:
         all_held &= walkers[last].is_held != 0
         if last + 1 == len(walkers) or walkers[last + 1].block != walkers[last].block:
             for walker in walkers[first : last + 1 if all_held else first]:
-                if marks[walker.mark].kind == BARRIER:
+                if marks[unsigned(walker.mark)].kind == BARRIER:
                     walker.mark += 1
-                    walker.due = now + marks[walker.mark].turns
-                    walker.is_held = walker.due == now and marks[walker.mark].kind == END
+                    walker.due = now + marks[unsigned(walker.mark)].turns
+                    walker.is_held = walker.due == now and marks[unsigned(walker.mark)].kind == END
             first, all_held = last + 1, True
 
 
@@ -134,8 +139,8 @@ def _next_round(cluster: Cluster, now: int) -> tuple[int, bool]:
     next_round, is_over = _NEVER, True
     for walker in cluster.walkers:
         if not walker.is_held:
-            mark, is_over = cluster.marks[walker.mark], False
-            if mark.kind != WAIT or _counter_of(cluster, mark).arrivals >= mark.arrivals:
+            mark, is_over = cluster.marks[unsigned(walker.mark)], False
+            if mark.kind != WAIT or _counter_of(cluster, walker).arrivals >= mark.arrivals:
                 next_round = min(next_round, max(walker.due, now + 1))
             elif walker.due > now + 1:  # it is still on its way there
                 next_round = min(next_round, walker.due)
