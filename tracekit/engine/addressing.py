@@ -17,7 +17,7 @@ _NEAR_BITS = 12  # requests within 4 KiB are taken to find their DRAM page open
 def address_requests(
     l2: Record, slicing: Slicing, accesses: np.ndarray, senders: np.ndarray, targets: np.ndarray
 ) -> None:
-    """With the usual constants, the loops become vector instructions. As one, they would wait for their results."""
+    """With the usual constants, the loops become vector instructions. Joined, they are slower."""
     if l2.line_shift == USUAL_LINE_SHIFT and l2.set_hash == XOR and slicing.homes <= 2:
         _hash(hashed_as(l2, USUAL_LINE_SHIFT, XOR), 2 if slicing.homes == 2 else 1, accesses, senders, targets)
     else:

@@ -144,17 +144,8 @@ def _run_slices(machines: np.ndarray, usual_form: bool | None, state: _State, in
     if usual_form is not None:  # it has no pool, no L3 and no log
         cache, l3, log = usual(state.l2[0], cache.sets, WIDE, 0), usual(state.l3[0], 0, WIDE, 0), log[:0]
     backing = Backing(l3, state.l3_tags, log, on_stack(BACKING_STATE))
-    l2 = L2(
-        copied(machines[0]),
-        cache,
-        work.slicing,
-        state.tags,
-        state.written,
-        state.has_partial,
-        backing,
-        state.steering,
-        state.long,
-    )
+    machine, tags, written, has_partial = copied(machines[0]), state.tags, state.written, state.has_partial
+    l2 = L2(machine, cache, work.slicing, tags, written, has_partial, backing, state.steering, state.long)
     progress.is_emptied |= work.first_round > 0
     batch, backing.state.logged = on_stack(BATCH), progress.logged
     while progress.round < work.rounds and not (len(log) and progress.logged + _MOST_LOGGED > len(log)):

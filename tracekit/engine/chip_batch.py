@@ -17,11 +17,11 @@ from tracekit.trace.traits import READ
 
 MOST_REQUESTS = 320
 FOR_POLICY = MOST_REQUESTS  # the position of a policy's prefetch
-_LENGTH = FOR_POLICY + 16
+_LENGTH = FOR_POLICY + 16  # whole lines of the host's cache
 BATCH = record_type(
     **dict.fromkeys(("accesses", "words", "senders", "pcs", "lines"), (np.int64, _LENGTH)),
     **dict.fromkeys(("targets", "sms", "slices", "pending", "pending_keys", "busy", "busy_keys"), (np.int32, _LENGTH)),
-    # The numbers of the sets that it may look at: at home, near its SM, and the one besides its home if there is any.
+    # The numbers of its sets: at home, near its SM, and for a prefetch whichever it will look at besides its home.
     **dict.fromkeys(("home_sets", "near_sets", "other_sets"), (np.int32, _LENGTH)),
     round=np.int64,  # within the epoch
     count=np.int64,  # of its requests, whose accounts are numbered through all GPCs
@@ -38,6 +38,7 @@ def work_out(cache: Geometry, slicing: Slicing, batch: Record, now: int, first: 
         batch.pending[n], batch.pending_keys[n] = pending_entry(request, now)
         batch.busy[n], batch.busy_keys[n] = busy_entry(request, now)
         batch.home_sets[n], batch.near_sets[n] = request.home.number, request.near.number
+        # A write from nearby looks in another partition, for a copy that it makes stale.
         stale = min(request.home.partition ^ 1, cache.copies - 1) * cache.sets + request.copy_set
         batch.other_sets[n] = request.near.number if sender.direction == READ or request.is_far else stale
 
@@ -46,7 +47,7 @@ def work_out(cache: Geometry, slicing: Slicing, batch: Record, now: int, first: 
 def request_at(
     cache: Geometry, slicing: Slicing, steering: Steering | None, batch: Record, n: int, kind: int
 ) -> Request:
-    """`kind` is as for `unpacked`. LLVM keeps only those parts of `new_request` that a run needs besides."""
+    """`kind` is as for `unpacked`. What `work_out` has not kept is worked out again, in the few runs that use it."""
     sender = unpacked(batch.senders[n], kind)
     new = new_request(cache, slicing, batch.accesses[n], signed(batch.targets[n]), sender)
     home = Place(new.home.partition, new.home.set, signed(batch.home_sets[n]))

@@ -79,7 +79,7 @@ def _queue_turn(
     """`turn` has the first of a GPC's next requests, their number, and its first account. Returns those queued."""
     (first, count, accounts), writes = turn, 0
     own = _own_among(inbox, work, first) & shift_right(-1, INTERLEAVE - count)
-    if count_bits(own) == count:
+    if count_bits(own) == count:  # as always with one group; these loops become vector instructions
         for offset in range(unsigned(count)):
             writes |= _take(inbox, steering, unsigned(first) + offset, accounts, batch, unsigned(queued) + offset)
         for offset in range(unsigned(count if writes else 0)):

@@ -16,9 +16,10 @@ from tracekit.trace import schema as s
 from tracekit.trace.rows import Rows
 
 MOST_ROWS = 256
-# A row's flags: these, and the tape's IS_SCHEDULED and AFTER_PAUSE.
+# A row's flags. The second half of an asynchronous copy is no instruction; a mark is a barrier or a signal.
 BEGINS_WARP, HAS_WAITED, IS_INSTRUCTION, IS_MARK, HAS_PATH = (1 << bit for bit in range(5))
-assert min(tape.IS_SCHEDULED, tape.AFTER_PAUSE) > HAS_PATH
+TAPE_FLAGS = tape.IS_SCHEDULED | tape.AFTER_PAUSE  # it has these too, and they go into its header
+assert TAPE_FLAGS % (2 * HAS_PATH) == 0
 STRETCH = record_type(
     **dict.fromkeys(("flags", "first_work", "second_work"), (np.int64, MOST_ROWS)),
     **dict.fromkeys(("ops", "traits", "pcs"), (np.int64, 1 + MOST_ROWS)),  # these begin with the row before
@@ -68,7 +69,7 @@ def judge_rows(
     for position in range(end - first):
         row, n = unsigned(first + position), unsigned(position)
         last, this, flags = _issued_at(stretch, position), _issued_at(stretch, position + 1), stretch.flags[n]
-        last = Issued(s.NULL, 0, s.NULL) if flags else last
+        last = Issued(s.NULL, 0, s.NULL) if flags & BEGINS_WARP else last
         awaits, cycles, macs = signed(rows.awaits[row]), signed(rows.cycles[row]), rows.tensor_macs[row]
         instructions = instructions_of(launch, last, this, signed(rows.instructions[row]), awaits)
         outline = signed(templates.outlines[unsigned(templates.of_row[row] + 1)])

@@ -14,6 +14,7 @@ from tracekit.engine.stretch import (
     IS_INSTRUCTION,
     IS_MARK,
     STRETCH,
+    TAPE_FLAGS,
     end_of_stretch,
     judge_rows,
     note_rows,
@@ -55,13 +56,14 @@ def write_tape(
     machines: np.ndarray, launches: np.ndarray, with_pc: int, shaped: Shaped, previous: Previous, out: Taped
 ) -> None:
     """A row that neither touches a cache nor starts a turn gets no cell."""
-    (rows, templates, _), cells, stretch = shaped, out.cells, on_stack(STRETCH)
-    streak, turns, end, first, last_flags = previous.streak, 0, 0, 0, 0
-    work_at, first_work, second_work = 0, tape.FULL, 0
+    (rows, templates, _), machine, cells, stretch = shaped, machines[0], out.cells, on_stack(STRETCH)
+    streak, turns, last_flags = previous.streak, 0, 0  # of the warp; the turns since its last mark
+    work_at, first_work, second_work = 0, tape.FULL, 0  # the cells of work that rows add to
+    first = end = 0  # of the stretch's rows; of the cells
     while first < len(rows.op):
         stop = end_of_stretch(rows, first)
         top_pc = note_rows(rows, previous, first, stop, stretch)
-        judge_rows(machines[0], launches[unsigned(rows.launch[first])], rows, templates, first, stop, stretch)
+        judge_rows(machine, launches[unsigned(rows.launch[first])], rows, templates, first, stop, stretch)
         for position in range(stop - first):
             n, row = unsigned(position), unsigned(first + position)
             flags = stretch.flags[n]
@@ -70,23 +72,17 @@ def write_tape(
                 turns = 0
             streak = 0 if flags & HAS_WAITED else streak + (flags & IS_INSTRUCTION != 0)
             new_turn = flags & HAS_WAITED != 0 or (is_overdue(streak) and flags & IS_INSTRUCTION != 0)
-            opens_work = (
-                new_turn or tape.is_full(first_work, second_work) or (flags ^ last_flags) & tape.IS_SCHEDULED != 0
-            )
+            is_unlike = (flags ^ last_flags) & tape.IS_SCHEDULED != 0
+            opens_work = new_turn or is_unlike or tape.is_full(first_work, second_work)
             if opens_work or flags & (IS_MARK | HAS_PATH):
                 kind, turns = kinds.NOTHING, turns + new_turn
                 if flags & IS_MARK:
                     kind, turns = _mark_row(rows, row, turns, out), 0
-                own = (flags & (tape.IS_SCHEDULED | tape.AFTER_PAUSE)) | (tape.NEW_TURN * new_turn)
                 if opens_work:
-                    work_at, first_work, second_work = (
-                        end + 1 + with_pc,
-                        0,
-                        tape.packed_awaits(signed(rows.awaits[row])),
-                    )
-                end = _write_row(
-                    machines[0], with_pc, shaped, row, (kind, own | tape.HAS_WORK * opens_work), cells, end
-                )
+                    work_at, first_work = end + 1 + with_pc, 0
+                    second_work = tape.packed_awaits(signed(rows.awaits[row]))
+                in_header = (flags & TAPE_FLAGS) | (tape.NEW_TURN * new_turn) | (tape.HAS_WORK * opens_work)
+                end = _write_row(machine, with_pc, shaped, row, (kind, in_header), cells, end)
             first_work, second_work = first_work + stretch.first_work[n], second_work + stretch.second_work[n]
             cells[unsigned(work_at)], cells[unsigned(work_at + 1)], last_flags = first_work, second_work, flags
         piece = out.pieces[out.used[0].pieces - 1]
