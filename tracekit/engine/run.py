@@ -78,11 +78,16 @@ def simulate(
     if Gpcs.is_uncompiled():
         compile_ahead(lambda: _rehearse(setup), threads)
     limits = limits._replace(epoch_cells=limits.epoch_cells * min(max(threads // 4, 1), limits.most_scale))
-    store = TapeStore(
-        limits.memory_cells, limits.memory_cells if threads >= 8 else 1 << 20
-    )  # to grow it holds up every thread
+    store = TapeStore(limits.memory_cells, _first_ring(setup, threads))
     with keeping_all(lingers=threads > FEW_THREADS), closing(store), closing(Workers(threads)) as pool:
         yield from _Pipeline(setup, _Options(level, limits, tap, by_slice, advance), pool, store).reports()
+
+
+def _first_ring(setup: Setup, threads: int) -> int:
+    """To grow it holds up every thread, which matters in a short run. A long one goes round and touches all of it."""
+    if threads < 8:
+        return 1 << 20
+    return 1 << (24 if setup.trace.rows < 1 << 22 else 23)
 
 
 def _rehearse(setup: Setup) -> None:
