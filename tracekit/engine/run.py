@@ -43,6 +43,7 @@ class Limits(NamedTuple):
 
 LIMITS = Limits()
 _MOST_EPOCH_CELLS = 3 << 20  # with more, 16 threads take over 1 GiB
+_LONG_BLOCK_ROWS = 1 << 10
 _LEAST_CELLS = 1 << 13  # that are worth another thread in the GPC stage
 
 
@@ -84,10 +85,10 @@ def simulate(
 
 
 def _first_ring(setup: Setup, threads: int) -> int:
-    """To grow it holds up every thread, which matters in a short run. A long one goes round and touches all of it."""
+    """To grow it holds up every thread, but a run goes round and touches all of it. Long blocks need a large one."""
     if threads < 8:
         return 1 << 20
-    return 1 << (24 if setup.trace.rows < 1 << 22 else 23)
+    return 1 << (24 if setup.trace.rows > _LONG_BLOCK_ROWS * setup.launches["blocks"].sum() else 23)
 
 
 def _rehearse(setup: Setup) -> None:
