@@ -42,7 +42,7 @@ class Limits(NamedTuple):
 
 
 LIMITS = Limits()
-_MOST_EPOCH_CELLS = 3 << 20  # with more, 16 threads take over 1 GiB
+_MOST_EPOCH_CELLS = 1 << 21  # with more, 16 threads come near to 1 GiB
 _LONG_BLOCK_ROWS = 1 << 10
 _LEAST_CELLS = 1 << 13  # that are worth another thread in the GPC stage
 
