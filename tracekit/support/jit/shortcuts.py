@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from numba.core import base, interpreter, types
+from numba.core import base, config, interpreter, types
 from numba.core.postproc import PostProcessor, VariableLifetime
 from numba.core.transforms import canonicalize_cfg
 from numba.core.typing import BaseContext
@@ -59,6 +59,8 @@ _SHORTCUTS = [
         (BaseContext, "resolve_getattr", cache),
         (base, "_has_loc", cache),
         (interpreter, "peep_hole_delete_with_exit", lambda clean_up: lambda code: code),  # no code has a `with`
+        (interpreter, "peep_hole_fuse_dict_add_updates", lambda clean_up: lambda code: code),  # nor a dict
+        (config, "reload_config", lambda reload: lambda: None),
         (PostProcessor, "run", _without_lifetimes),
     )
 ]
