@@ -202,6 +202,17 @@ def test_a_flipped_bit_anywhere_gives_a_message_or_as_many_rows(tmp_path):
     assert refused > 200
 
 
+def test_a_columns_damaged_metadata_in_a_file_without_a_seal_is_refused(tmp_path):
+    path = edited(tmp_path / "t.parquet")
+    # In Thrift, a column's counts of null and other values: a list of two, which becomes one of two bytes.
+    counts = rb"(?s)([\x19\x29\x39])\x26[\x00-\x7f]{2}(\x00\x00)"
+    data = path.read_bytes()
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    path.write_bytes(data[:footer] + re.sub(counts, lambda found: found[1] + b"\x16\x80\x00" + found[2], data[footer:]))
+    with pytest.raises(TracekitError, match="rows 0 to 18 are damaged: Definition level histogram"):
+        read_all(path)
+
+
 def test_the_format_page_names_every_column_and_value():
     page = (Path(__file__).parents[2] / "docs" / "trace-format.md").read_text()
     records = (Tables, Launch, Buffer, tables.Copy, Texture, tables.SourceLine, tables.TensorMap, tables.Code)

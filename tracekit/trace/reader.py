@@ -197,7 +197,9 @@ class TraceFile:
         positions = {name: position for name, position in self._positions.items() if name not in skip}
         if (key := frozenset(skip)) not in self._layouts:
             self._layouts[key] = layout_of(self._metadata, self._found, positions, self._file.size())
-        layout = self._layouts[key]
+        if (layout := self._layouts[key]) and not self._sealed:
+            # Asked for a column's damaged metadata, Arrow aborts the process. Asked for a batch of no rows, it raises.
+            next(self._reader().reader.iter_batches(0, [group], list(layout.positions), use_threads=False), None)
         read = (layout and read_group(self._file, described, layout)) or self._by_arrow(group, list(positions))
         columns: Columns = {"stride": 0, "shape_starts": np.zeros(1, np.int64), "shape_values": np.zeros(0, np.int64)}
         columns |= read
@@ -209,10 +211,14 @@ class TraceFile:
             for name, kind in DTYPES.items()
         )
 
-    def _by_arrow(self, group: int, names: list[str]) -> Columns:
+    def _reader(self) -> Any:
+        """Arrow's, for this thread."""
         if not hasattr(self._local, "reader"):
             self._local.reader = _open(self._file, self._metadata)
-        table = self._local.reader.read_row_group(group, names, use_threads=False)
+        return self._local.reader
+
+    def _by_arrow(self, group: int, names: list[str]) -> Columns:
+        table = self._reader().read_row_group(group, names, use_threads=False)
         if table.num_rows != self._metadata.row_group(group).num_rows:
             raise ValueError("the row count is wrong")
         columns: Columns = {}
