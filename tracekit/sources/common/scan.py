@@ -7,7 +7,7 @@ Given FAILED as its position, it fails too, so a caller may read several and che
 import numpy as np
 
 from tracekit.support.hashes import FNV_PRIME
-from tracekit.support.jit import inlined, low_product, signed, unsigned
+from tracekit.support.jit import inlined, low_product, signed, unsigned, word_at
 
 FAILED = -1
 NEWLINE, SPACE, TAB, RETURN = b"\n \t\r"
@@ -31,10 +31,7 @@ def at(text: np.ndarray, position: int) -> int:
 @inlined
 def eight_bytes(text: np.ndarray, position: int) -> int:
     """As one number, in one load. Unlike the rest, it does not stop at a newline: the caller checks the length."""
-    value = 0
-    for k in range(8):
-        value |= at(text, position + k) << 8 * k
-    return value
+    return word_at(text, position)
 
 
 @inlined

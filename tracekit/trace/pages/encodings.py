@@ -121,15 +121,21 @@ def read_plain(data: np.ndarray, at: int, end: int, size: int, out: np.ndarray) 
 
 
 @inlined
+def _four_bytes(data: np.ndarray, at: int, step: int, index: int) -> int:
+    """Written out, since LLVM makes vector instructions only of an innermost loop."""
+    first, second = signed(data[unsigned(at) + index]), signed(data[unsigned(at + step) + index])
+    third, fourth = signed(data[unsigned(at + 2 * step) + index]), signed(data[unsigned(at + 3 * step) + index])
+    return first | (second << 8) | (third << 16) | (fourth << 24)
+
+
+@inlined
 def read_split(data: np.ndarray, at: int, end: int, out: np.ndarray) -> bool:
     """The first byte of every value, then the second, and so on to the eighth."""
     if at + 8 * len(out) != end:
         return False
     for index in range(unsigned(len(out))):
-        value = 0
-        for byte in range(8):
-            value |= signed(data[unsigned(at + byte * len(out)) + index]) << (8 * byte)
-        out[index] = value
+        low, high = _four_bytes(data, at, len(out), index), _four_bytes(data, at + 4 * len(out), len(out), index)
+        out[index] = low | (high << 32)
     return True
 
 
