@@ -31,6 +31,7 @@ def at(text: np.ndarray, position: int) -> int:
 @inlined
 def eight_bytes(text: np.ndarray, position: int) -> int:
     """As one number, in one load. Unlike the rest, it does not stop at a newline: the caller checks the length."""
+    at(text, position + 7)  # for runs with bounds checks, which `word_at` lacks; otherwise it compiles to nothing
     return word_at(text, position)
 
 
