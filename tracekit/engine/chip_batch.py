@@ -21,7 +21,7 @@ _LENGTH = FOR_POLICY + 16  # whole lines of the host's cache
 BATCH = record_type(
     **dict.fromkeys(("accesses", "words", "senders", "pcs", "lines"), (np.int64, _LENGTH)),
     **dict.fromkeys(("targets", "sms", "slices", "pending", "pending_keys", "busy", "busy_keys"), (np.int32, _LENGTH)),
-    # The numbers of its sets: at home, near its SM, and for a prefetch whichever it will look at besides its home.
+    # The numbers of its sets: at home, near its SM, and the one besides its home that `look_ahead.py` asks for.
     **dict.fromkeys(("home_sets", "near_sets", "other_sets"), (np.int32, _LENGTH)),
     round=np.int64,  # within the epoch
     count=np.int64,  # of its requests, whose accounts are numbered through all GPCs

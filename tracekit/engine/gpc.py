@@ -172,12 +172,8 @@ def _run_rounds(tables: Tables, epoch: Epoch, own: Own) -> int:
             if lacks != NOTHING:
                 return lacks
         first, end = own.rounds[progress.round - epoch.first_round].requests, progress.requests
-        accesses, senders, targets = (
-            own.outbox.accesses[first:end],
-            own.outbox.senders[first:end],
-            own.targets[first:end],
-        )
-        address_requests(own.gpc.l2, tables.slicing, accesses, senders, targets)
+        accesses, senders = own.outbox.accesses[first:end], own.outbox.senders[first:end]
+        address_requests(own.gpc.l2, tables.slicing, accesses, senders, own.targets[first:end])
         note_round(own, progress.round - epoch.first_round)
         rounds.end_round(progress)
     return NOTHING

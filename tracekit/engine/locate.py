@@ -43,10 +43,8 @@ def _list_live(memory: BufferMap, launch: int, live: np.ndarray) -> int:
 @inlined
 def _buffer_at(buffers: np.ndarray, search: Search, address: int) -> int:
     """Where buffers overlap, the one listed last holds the address, so that a user's overrides the trace's."""
-    (live, recent), slot = (
-        search,
-        unsigned(shift_right(low_product(address >> _REGION_SHIFT, MIXER), 64 - _RECENT_BITS)),
-    )
+    live, recent = search
+    slot = unsigned(shift_right(low_product(address >> _REGION_SHIFT, MIXER), 64 - _RECENT_BITS))
     if 0 < recent[slot] <= len(live):
         guess = live[unsigned(recent[slot] - 1)]
         if guess.address <= address < guess.alone_until:

@@ -50,13 +50,20 @@ def warp_in(rows: Rows, row: int) -> tuple[int, int, int]:
     return signed(rows.launch[row]), signed(rows.block[row]), signed(rows.warp[row])
 
 
+@inlined
+def row_before(rows: Rows, previous: Previous, row: int) -> tuple[tuple[int, int, int], Issued]:
+    """Its warp, and what it is."""
+    if row:
+        return warp_in(rows, row - 1), issued_in(rows, row - 1)
+    return (previous.launch, previous.block, previous.warp), issued(previous.op, previous.space, previous.pc)
+
+
 @brief_entry_point
 def _last_streak(machines: np.ndarray, launches: np.ndarray, rows: Rows, before: Previous) -> tuple[int, bool]:
     """Also returns whether `before` mattered."""
     streak = 0
     for row in range(len(rows.op) - 1, -1, -1):
-        warp = warp_in(rows, row - 1) if row else (before.launch, before.block, before.warp)
-        last = issued_in(rows, row - 1) if row else issued(before.op, before.space, before.pc)
+        warp, last = row_before(rows, before, row)
         this, launch = issued_in(rows, row), launches[rows.launch[row]]
         if warp != warp_in(rows, row) or must_wait(machines[0], launch, last, this, signed(rows.awaits[row])):
             return streak, row == 0

@@ -6,10 +6,10 @@ These loops have no state, so they become vector instructions. That leaves littl
 import numpy as np
 
 from tracekit.engine import tape
-from tracekit.engine.previous import Previous, issued_in, warp_in
+from tracekit.engine.previous import Previous, issued_in, row_before, warp_in
 from tracekit.engine.templates import Templates, has_path, passes_in
 from tracekit.models.machine import Record, record_type
-from tracekit.models.scheduling.turns import SIGNAL, Issued, is_one_instruction, issued, must_wait
+from tracekit.models.scheduling.turns import SIGNAL, Issued, is_one_instruction, must_wait
 from tracekit.models.timing.work import Work, instructions_of, is_after_pause, work_of_row
 from tracekit.support.jit import copied, inlined, signed, unsigned
 from tracekit.trace import schema as s
@@ -40,8 +40,7 @@ def end_of_stretch(rows: Rows, first: int) -> int:
 @inlined
 def note_rows(rows: Rows, previous: Previous, first: int, end: int, stretch: Record) -> int:
     """What each row is, and whether it begins its warp. Returns the highest pc."""
-    last = issued_in(rows, first - 1) if first else issued(previous.op, previous.space, previous.pc)
-    warp = warp_in(rows, first - 1) if first else (previous.launch, previous.block, previous.warp)
+    warp, last = row_before(rows, previous, first)
     stretch.ops[0], stretch.traits[0], stretch.pcs[0] = last
     stretch.flags[0], top_pc = BEGINS_WARP * (warp != warp_in(rows, first)), 0
     for n in range(1, end - first):

@@ -6,6 +6,7 @@ is very long, or that a row group cuts, has more such parts. A warp's cells refe
 to disk and back in any pieces.
 """
 
+from tracekit.models.packing import field_of
 from tracekit.models.sectors import SECTOR_BYTES, SPAN_BYTES
 from tracekit.models.sm.paths import PATH_BITS
 from tracekit.models.timing.work import Work
@@ -36,23 +37,18 @@ def make_header(path: int, flags: int, prefetch_bytes: int, length: int, buffer:
 
 
 @inlined
-def _field(cell: int, shift: int, next_shift: int) -> int:
-    return (cell >> shift) & ((1 << (next_shift - shift)) - 1)
-
-
-@inlined
 def path_of(header: int) -> int:
-    return _field(header, 0, _FLAGS_SHIFT)
+    return field_of(header, 0, _FLAGS_SHIFT)
 
 
 @inlined
 def prefetch_sectors_of(header: int) -> int:
-    return _field(header, _PREFETCH_SHIFT, _LENGTH_SHIFT)
+    return field_of(header, _PREFETCH_SHIFT, _LENGTH_SHIFT)
 
 
 @inlined
 def length_of(header: int) -> int:
-    return _field(header, _LENGTH_SHIFT, _BUFFER_SHIFT)
+    return field_of(header, _LENGTH_SHIFT, _BUFFER_SHIFT)
 
 
 @inlined
@@ -86,13 +82,13 @@ def is_full(first: int, second: int) -> bool:
 
 @inlined
 def work_of(first: int, second: int) -> Work:
-    tensor, cycles = _field(second, 0, _CYCLES_SHIFT), _field(second, _CYCLES_SHIFT, _ROWS_SHIFT)
-    return Work(_field(first, 0, _PASSES_SHIFT), first >> _PASSES_SHIFT, tensor, cycles)
+    tensor, cycles = field_of(second, 0, _CYCLES_SHIFT), field_of(second, _CYCLES_SHIFT, _ROWS_SHIFT)
+    return Work(field_of(first, 0, _PASSES_SHIFT), first >> _PASSES_SHIFT, tensor, cycles)
 
 
 @inlined
 def rows_of(second: int) -> int:
-    return _field(second, _ROWS_SHIFT, _AWAITS_SHIFT)
+    return field_of(second, _ROWS_SHIFT, _AWAITS_SHIFT)
 
 
 @inlined

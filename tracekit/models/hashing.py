@@ -38,9 +38,8 @@ def _modulo_sets(cache: Geometry, value: int) -> int:
 
     Folded once, the value is exact as a float. The quotient may then be off by 1, but by no more.
     """
-    folded = np.float64(np.int32(value >> FOLD_BITS)) * cache.wrap + np.float64(
-        np.int32(value & ((1 << FOLD_BITS) - 1))
-    )
+    high, low = np.int32(value >> FOLD_BITS), np.int32(value & ((1 << FOLD_BITS) - 1))
+    folded = np.float64(high) * cache.wrap + np.float64(low)
     remainder = signed(np.int32(folded - np.floor(folded * (1 / cache.sets)) * cache.sets))
     return remainder + cache.sets if remainder < 0 else remainder - cache.sets if remainder >= cache.sets else remainder
 

@@ -64,8 +64,6 @@ def request_line(machine: Record, l2: Geometry, slicing: Slicing, step: Record, 
     sectors = (2 << ((last_byte >> 5) & 7)) - (1 << ((first_byte >> 5) & 7))
     access = physical(machine, address & -SPAN_BYTES, step.page_shift) | sectors
     fetch = min(max(l2.fill, machine.l2_fetch // SECTOR_BYTES), 1 << l2.line_shift)
-    target, kind = (
-        target_of(l2, slicing, access, 0),
-        of_kind(WRITE if step.action == WRITE_RANGE else READ, DEVICE, COPY),
-    )
+    target = target_of(l2, slicing, access, 0)
+    kind = of_kind(WRITE if step.action == WRITE_RANGE else READ, DEVICE, COPY)
     return access, target, kind | from_sm(0, home_in(target)) | of_instruction(0, 0, fetch)

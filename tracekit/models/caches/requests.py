@@ -13,6 +13,7 @@ from tracekit.gpu.spec import Gpu
 from tracekit.models.caches.geometry import Geometry
 from tracekit.models.caches.slicing import Slicing, home_in, set_in, set_of_copies, slice_in
 from tracekit.models.machine import integers
+from tracekit.models.packing import field_of
 from tracekit.models.sectors import SECTOR_BYTES, SPAN_BYTES, line_within
 from tracekit.support.jit import inlined
 
@@ -25,19 +26,9 @@ TIME_STEP = 32
 # What a user's policy is told besides. A copy has neither: they are -1.
 SIGNATURE = integers("pc", "sm")
 
-# Where each field of a sender begins. The last four together are the request's *kind*.
-_ACCOUNT, _TIME, _GPC, _NEAR, _FETCH, _DIRECTION, _ROUTE, _ROLE, _BY_POLICY, _END = (
-    0,
-    32,
-    40,
-    48,
-    52,
-    56,
-    58,
-    60,
-    62,
-    63,
-)
+# Where each field of a sender begins. Those of the second line together are the request's *kind*.
+_ACCOUNT, _TIME, _GPC, _NEAR, _FETCH = 0, 32, 40, 48, 52
+_DIRECTION, _ROUTE, _ROLE, _BY_POLICY, _END = 56, 58, 60, 62, 63
 BY_POLICY = 1 << _BY_POLICY
 
 
@@ -100,23 +91,18 @@ def kind_in(sender: int) -> int:
 
 
 @inlined
-def _field(sender: Any, shift: int, next_shift: int) -> Any:
-    return (sender >> shift) & ((1 << (next_shift - shift)) - 1)
-
-
-@inlined
 def unpacked(sender: Any, kind: Any) -> Sender:
     """`kind` is the sender again, or for shorter code a constant of its kind. From Python, both may be arrays."""
     return Sender(
-        _field(sender, _ACCOUNT, _TIME),
-        _field(sender, _TIME, _GPC),
-        _field(sender, _GPC, _NEAR),
-        _field(sender, _NEAR, _FETCH),
-        _field(sender, _FETCH, _DIRECTION),
-        _field(kind, _DIRECTION, _ROUTE),
-        _field(kind, _ROUTE, _ROLE),
-        _field(kind, _ROLE, _BY_POLICY),
-        _field(kind, _BY_POLICY, _END),
+        field_of(sender, _ACCOUNT, _TIME),
+        field_of(sender, _TIME, _GPC),
+        field_of(sender, _GPC, _NEAR),
+        field_of(sender, _NEAR, _FETCH),
+        field_of(sender, _FETCH, _DIRECTION),
+        field_of(kind, _DIRECTION, _ROUTE),
+        field_of(kind, _ROUTE, _ROLE),
+        field_of(kind, _ROLE, _BY_POLICY),
+        field_of(kind, _BY_POLICY, _END),
     )
 
 

@@ -84,7 +84,8 @@ class _Library(JITCodeLibrary):
                 function.linkage = "internal"
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization = True
-        tuning.loop_unrolling = tuning.loop_interleaving = False  # they take long to compile, and gain nothing here
+        # These take long to compile. Without them, a short loop within a hot one has to be written out.
+        tuning.loop_unrolling = tuning.loop_interleaving = False
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
         builder.getModulePassManager().run(self._final_module, builder)
 
