@@ -138,6 +138,31 @@ def test_a_local_worker_that_dies_is_replaced():
     assert second not in (first, os.getpid()) and not psutil.pid_exists(second)
 
 
+KILLED_BETWEEN_WRITES = """
+import os, signal
+from multiprocessing.connection import Connection
+from tracekit.studies.sweep.processes import LocalProcesses
+
+def long_answer():
+    def send_and_die(self, data):
+        os.write(self.fileno(), data[:4096])  # what a pipe is sure to take in one piece
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    Connection._send = send_and_die
+    return bytes(100_000)
+
+with LocalProcesses(1) as processes:
+    print(len(processes.submit(long_answer).result()))
+"""
+
+
+def test_a_worker_killed_as_it_answers_does_not_hang_the_sweep():
+    assert (
+        subprocess.check_output([sys.executable, "-c", KILLED_BETWEEN_WRITES], env=ENVIRONMENT, timeout=60)
+        == b"100000\n"
+    )
+
+
 def test_a_script_needs_no_main_guard(trace, tmp_path):
     (script := tmp_path / "script.py").write_text(f"import tracekit\nprint(len(tracekit.sweep({str(trace)!r})))\n")
     assert subprocess.check_output([sys.executable, script], env=ENVIRONMENT) == b"2\n"

@@ -1,12 +1,15 @@
 """Local worker processes, each of which may die alone."""
 
 import os
+import pickle
 import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from loky import ProcessPoolExecutor
@@ -44,6 +47,7 @@ class LocalProcesses(ThreadPoolExecutor):
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         thread = threading.get_ident()
+        answer = Path(self._scratch.name, f"answer-{thread}")
         try:
             with self._lock:
                 if self._is_closed:
@@ -52,13 +56,19 @@ class LocalProcesses(ThreadPoolExecutor):
                     self._pools[thread] = ProcessPoolExecutor(
                         1, initializer=_start_worker, initargs=(os.getpid(),), env={"TMPDIR": self._scratch.name}
                     )
-                future = self._pools[thread].submit(function, *arguments, **keywords)
-            return future.result()
+                future = self._pools[thread].submit(_answer_in, answer, partial(function, *arguments, **keywords))
+            future.result()
+            return pickle.loads(answer.read_bytes())
         except BrokenExecutor as error:
             with self._lock:
                 del self._pools[thread]
             exit_codes = str(error).partition("{")[2].partition("}")[0]
             raise WorkerDied(exit_codes or type(error).__name__) from None
+
+
+def _answer_in(path: Path, call: Callable[[], Any]) -> None:
+    """The pool would wait for ever for the rest of a long answer, if its worker were killed while sending it."""
+    path.write_bytes(pickle.dumps(call()))
 
 
 def _start_worker(sweep_pid: int) -> None:
