@@ -4,11 +4,13 @@ numba's lock keeps other programs' code out meanwhile.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 from numba.core import base, config, interpreter, types
+from numba.core.compiler_machinery import PassManager
+from numba.core.errors import WarningsFixer
 from numba.core.postproc import PostProcessor, VariableLifetime
 from numba.core.transforms import canonicalize_cfg
 from numba.core.typing import BaseContext
@@ -51,6 +53,12 @@ def _without_lifetimes(run: Any) -> Any:
     return tidy
 
 
+def _run_pass(manager: Any, index: int, step: Any, state: Any) -> None:
+    """Without the timing, and the report that spells out every type."""
+    step.analysis = manager._analysis
+    step.run_pass(state)
+
+
 _SHORTCUTS = [
     (owner, name, shorten(getattr(owner, name)))
     for owner, name, shorten in (
@@ -62,6 +70,9 @@ _SHORTCUTS = [
         (interpreter, "peep_hole_fuse_dict_add_updates", lambda clean_up: lambda code: code),  # nor a dict
         (config, "reload_config", lambda reload: lambda: None),
         (PostProcessor, "run", _without_lifetimes),
+        (PassManager, "_runPass", lambda run: _run_pass),
+        (WarningsFixer, "catch_warnings", lambda catch: lambda fixer, filename=None, lineno=None: nullcontext()),
+        (types.Record, "__repr__", lambda spell_out: types.Type.__repr__),
     )
 ]
 

@@ -40,7 +40,13 @@ def meaning_of(source: bytes) -> bytes:
         tree = ast.parse(source)
     except SyntaxError:  # of a file that is being written, and has not been imported
         return source
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node, False) is not None:
-            del node.body[0]
-    return ast.dump(tree).encode()
+    _drop_docstrings(tree)
+    return ast.dump(tree, annotate_fields=False).encode()
+
+
+def _drop_docstrings(node: ast.Module | ast.ClassDef | ast.FunctionDef) -> None:
+    if ast.get_docstring(node, False) is not None:
+        del node.body[0]
+    for statement in node.body:
+        if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+            _drop_docstrings(statement)
