@@ -4,7 +4,7 @@ import numpy as np
 
 from tracekit.models.access.coalescer import Lanes, lane_group
 from tracekit.models.machine import Record, choice
-from tracekit.support.jit import inlined, routine, signed, trailing_zeros
+from tracekit.support.jit import inlined, routine, signed, trailing_zeros, unsigned
 from tracekit.trace.traits import ATOMIC, READ
 
 TESLA, FERMI, KEPLER_4_BYTE, KEPLER_8_BYTE, VOLTA, CDNA, RDNA = (
@@ -22,6 +22,21 @@ def new_bank_scratch() -> np.ndarray:
     return np.empty((_MOST_BANKS, 1 + _MOST_WORDS), np.int32)
 
 
+@inlined
+def _has_banks_apart(lanes: Lanes, group: int, word_shift: int, banks: int) -> bool:
+    """A quick look for the usual case. It says no for a lane that reaches round the last bank."""
+    taken = 0
+    while group:
+        address, group = lanes.addresses[unsigned(trailing_zeros(group))], group & (group - 1)
+        first = (address >> word_shift) & (banks - 1)
+        words = ((address + lanes.width - 1) >> word_shift) - (address >> word_shift) + 1
+        own = ((1 << words) - 1) << first
+        if taken & own or first + words > banks:
+            return False
+        taken |= own
+    return True
+
+
 @routine
 def _most_in_a_bank(machine: Record, lanes: Lanes, group: int, asked: np.ndarray) -> int:
     """The most rows that a group needs from one bank. Lanes share a row, but not for atomics."""
@@ -29,20 +44,22 @@ def _most_in_a_bank(machine: Record, lanes: Lanes, group: int, asked: np.ndarray
     word_shift = 3 if rule == KEPLER_8_BYTE else 2
     # Kepler's banks are 8 B wide in both modes; in the 4-byte mode a row holds words i and i + 32.
     row_shift = trailing_zeros(banks) + int(rule == KEPLER_4_BYTE)
+    if _has_banks_apart(lanes, group, word_shift, banks):
+        return int(group != 0)
     for bank in range(banks):
         asked[bank, 0] = 0
     most = 0
     while group:
-        address = lanes.addresses[trailing_zeros(group)]
+        address = lanes.addresses[unsigned(trailing_zeros(group))]
         group &= group - 1
         for word in range(address >> word_shift, ((address + width - 1) >> word_shift) + 1):
-            bank, row = word & (banks - 1), word >> row_shift
+            bank, row = unsigned(word & (banks - 1)), word >> row_shift
             known = 0 if lanes.direction == ATOMIC else signed(asked[bank, 0])
-            while known and asked[bank, known] != row:
+            while known and asked[bank, unsigned(known)] != row:
                 known -= 1
             if not known:
                 asked[bank, 0] += 1
-                asked[bank, asked[bank, 0]] = row
+                asked[bank, unsigned(asked[bank, 0])] = row
                 most = max(most, asked[bank, 0])
     return most
 

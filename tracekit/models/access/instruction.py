@@ -44,13 +44,13 @@ class Scratch(NamedTuple):
     addresses: np.ndarray  # [lane]
     interleaved: np.ndarray  # [lane]
     targets: np.ndarray  # [lane]: of an asynchronous copy, in shared memory
-    levels: np.ndarray
+    words: np.ndarray  # [word of a line]
     banks: np.ndarray
 
 
 def new_scratch() -> Scratch:
-    addresses, interleaved, targets, levels = np.empty((4, 2 * s.MAX_LANES), np.int64)
-    return Scratch(addresses, interleaved, targets, levels, new_bank_scratch())
+    addresses, interleaved, targets, words = np.empty((4, 2 * s.MAX_LANES), np.int64)
+    return Scratch(addresses, interleaved, targets, words, new_bank_scratch())
 
 
 @inlined
@@ -220,7 +220,7 @@ def _coalesced_access(machine: Record, instruction: Record, lanes: Lanes, scratc
     _set_outcome(instruction, kinds.ASYNC_LOAD if instruction.op == s.ASYNC_LOAD else kind, end)
     instruction.passes = transactions
     if kind == kinds.GLOBAL_LOAD and machine.coalescer_rule == SECTORED and instruction.length > 1:
-        instruction.passes = load_passes(out.footprint, instruction.length, scratch.levels)
+        instruction.passes = load_passes(out.footprint, instruction.length, scratch.words)
     _charge(instruction, columns.requests, 1)
     _charge(instruction, columns.transactions, transactions)
     _charge(instruction, columns.sectors, sectors)

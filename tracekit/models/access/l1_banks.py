@@ -4,27 +4,28 @@ import numpy as np
 
 from tracekit.models.access.coalescer import Lanes, lane_group
 from tracekit.models.access.footprint import Footprint, words_at
-from tracekit.support.jit import inlined, leading_zeros, routine, trailing_zeros
+from tracekit.support.jit import inlined, leading_zeros, routine, trailing_zeros, unsigned
 
 _ROW_BYTES = 128
 _TAGS_A_CYCLE = 4
 
 
 @inlined
-def load_passes(footprint: Footprint, lines: int, deeper: np.ndarray) -> int:
+def load_passes(footprint: Footprint, lines: int, needing: np.ndarray) -> int:
     """The cycles that a load keeps L1 busy: the most lines that it needs one word of, or the lookups of their tags.
 
-    `deeper[n]` gets a bit for each word that more than n lines need.
+    `needing` is room for the number of lines that need each word.
     """
-    depth = 0
+    most = 0
+    for word in range(_ROW_BYTES // 4):
+        needing[word] = 0
     for index in range(lines):
-        words, level = words_at(footprint, index), 0
+        words = words_at(footprint, index)
         while words:
-            if level == depth:
-                deeper[level], depth = 0, depth + 1
-            deeper[level], words = deeper[level] | words, deeper[level] & words
-            level += 1
-    return max(depth, -(-lines // _TAGS_A_CYCLE))
+            word, words = unsigned(trailing_zeros(words)), words & (words - 1)
+            needing[word] += 1
+            most = max(most, needing[word])
+    return max(most, -(-lines // _TAGS_A_CYCLE))
 
 
 @inlined
