@@ -114,8 +114,8 @@ class _Pipeline:
         if len(self._groups) >= self._read_ahead and pool.threads > FEW_THREADS:
             pool.start_all()
         self._start_reading()
-        # Many threads would all wait while the plan's arrays grow, so for them these start large.
-        self._planner = Planner(setup, self._limits.epoch_cells // 4 if pool.threads > FEW_THREADS else 0)
+        # The other threads would wait while the plan's arrays grow, so these start large.
+        self._planner = Planner(setup, self._limits.epoch_cells // 4)
         self._late = LateStages(setup, pool, tap, by_slice)
         self._gpcs = Gpcs(setup, level, self._late.chip.geometry, self._late.chip.slicing)
         self._steps = steps_between_launches(setup)
