@@ -7,6 +7,7 @@ Here a helper stops at LLVM's intermediate form, and an entry point is optimised
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,6 +28,14 @@ _NEEDLESS_PASSES = (
     *("ir_processing", "inline_overloads", "annotate_types", "dump_parfor_diagnostics"),
     "ir_legalization",  # it marks where each variable dies, for the counting of references
 )
+# Left alone, LLVM fills only half of each vector on Intel's cores, and gathers where plain loads are faster.
+_X86_TUNING = ",-prefer-256-bit,+prefer-no-gather,+prefer-no-scatter"
+
+
+@cache
+def _tuned_target(triple: str, cpu: str, features: str) -> Any:
+    features += _X86_TUNING if triple.startswith("x86") else ""
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
 
 
 def _short_name(name: str, arguments: Any, *, abi_tags: Any = (), uid: int | None = None) -> str:
@@ -86,7 +95,7 @@ class _Library(JITCodeLibrary):
         tuning.loop_vectorization = True
         # These take long to compile. Without them, a short loop within a hot one has to be written out.
         tuning.loop_unrolling = tuning.loop_interleaving = False
-        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder = llvm.create_pass_builder(_tuned_target(*self._codegen.magic_tuple()), tuning)
         builder.getModulePassManager().run(self._final_module, builder)
 
 
