@@ -45,13 +45,12 @@ def serve_batch(l2: L2, steering: Steering | None, work: Work, batch: Record, by
             if position + _LOOK_AHEAD < count:
                 prefetch_l2_sets(l2, work, batch, unsigned(position + _LOOK_AHEAD))
             position += 1
-        # The two usual kinds each get a copy of the rules, in which LLVM drops what cannot apply. With a policy
-        # that would double the time to compile.
+        # The two usual kinds each get a copy of the rules, in which LLVM drops what cannot apply.
         kind, place = kind_in(batch.senders[n]), (batch, n)
-        if steering is None and kind == _USUAL_READ:
-            _serve_request(l2, steering, work, by_slice, sums, place, _USUAL_READ)
-        elif steering is None and kind == _USUAL_WRITE:
-            _serve_request(l2, steering, work, by_slice, sums, place, _USUAL_WRITE)
+        if kind == _USUAL_READ:
+            is_prefetching = _serve_request(l2, steering, work, by_slice, sums, place, _USUAL_READ)
+        elif kind == _USUAL_WRITE:
+            is_prefetching = _serve_request(l2, steering, work, by_slice, sums, place, _USUAL_WRITE)
         else:
             is_prefetching = _serve_request(l2, steering, work, by_slice, sums, place, kind)
         if len(log):
